@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.18)
+project(gpuwarden VERSION 0.1.0 LANGUAGES C)
+
+option(SANITIZE "Build with ASan and UBSan" OFF)
+option(WERROR "Treat warnings as errors" OFF)
+option(STATIC_DEPS "Link every library but glibc statically" ON)
+option(BUILD_TESTING "Build the unit tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g") # assertions stay on
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include(CheckPIESupported)
+check_pie_supported()
+
+add_compile_definitions(_GNU_SOURCE)
+# Evidence and messages are cut to their buffers on purpose, hence -Wno-format-truncation.
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
+    -Wvla -Wno-missing-field-initializers $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>
+    -ffunction-sections -fdata-sections -fstack-protector-strong)
+add_link_options(-Wl,--gc-sections -Wl,-z,relro,-z,now)
+if(WERROR)
+    add_compile_options(-Werror)
+endif()
+if(SANITIZE)
+    add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+else()
+    add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+endif()
+
+find_package(Threads REQUIRED)
+find_program(PROTOC_C protoc-c REQUIRED)
+foreach(name event_core event_extra nghttp2 protobuf-c jansson)
+    if(STATIC_DEPS)
+        find_library(LIB_${name} NAMES lib${name}.a ${name} REQUIRED)
+    else()
+        find_library(LIB_${name} NAMES ${name} REQUIRED)
+    endif()
+endforeach()
+
+file(GLOB protos CONFIGURE_DEPENDS proto/*.proto)
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+foreach(proto ${protos})
+    get_filename_component(name ${proto} NAME_WE)
+    add_custom_command(OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
+        COMMAND ${PROTOC_C} --c_out=${generated} -I${CMAKE_SOURCE_DIR}/proto ${proto}
+        DEPENDS ${proto})
+    list(APPEND proto_sources ${generated}/${name}.pb-c.c)
+endforeach()
+add_library(warden_proto STATIC ${proto_sources})
+target_include_directories(warden_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(warden_proto PUBLIC ${LIB_protobuf-c})
+
+# The folders that know no GPU. The simulator's tools and the benchmarks link them too.
+file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c src/grpc/*.c)
+add_library(warden_base STATIC ${base_sources})
+target_include_directories(warden_base PUBLIC src)
+target_link_libraries(warden_base PUBLIC warden_proto ${LIB_event_extra} ${LIB_event_core}
+    ${LIB_nghttp2} ${LIB_jansson} Threads::Threads m)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+list(REMOVE_ITEM sources ${base_sources} ${CMAKE_SOURCE_DIR}/src/cli/main.c)
+add_library(warden STATIC ${sources})
+target_compile_definitions(warden PUBLIC GPUWARDEN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(warden PUBLIC warden_base ${CMAKE_DL_LIBS})
+
+add_executable(gpuwarden src/cli/main.c)
+target_link_libraries(gpuwarden PRIVATE warden)
+install(TARGETS gpuwarden RUNTIME DESTINATION bin)
+
+add_subdirectory(sim)
+add_subdirectory(bench)
+if(BUILD_TESTING)
+    add_subdirectory(tests/unit)
+endif()

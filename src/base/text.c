@@ -1,0 +1,217 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+
+enum { SUGGESTION_MAX_CHARS = 64 };
+
+const char *text_after(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+/* The bytes in the printable character at `s`, or 0 if there is none. */
+static size_t printable_length(const unsigned char *s)
+{
+    static const uint32_t lowest[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
+
+    if (s[0] < 0x80)
+        return s[0] >= 0x20 && s[0] != 0x7F;
+    if (s[0] < 0xC0 || s[0] > 0xF4)
+        return 0;
+
+    size_t length = s[0] < 0xE0 ? 2 : s[0] < 0xF0 ? 3 : 4;
+    uint32_t code = s[0] & (0x7F >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((s[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (s[i] & 0x3F);
+    }
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    bool reorders = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code < lowest[length] || code > 0x10FFFF || surrogate || reorders ? 0 : length;
+}
+
+void text_clean(char *text, size_t size)
+{
+    text[size - 1] = '\0';
+    while (*text) {
+        size_t length = printable_length((const unsigned char *)text);
+        if (length == 0)
+            *text = '?';
+        text += MAX(length, 1);
+    }
+}
+
+void text_copy(char *out, size_t size, const char *text)
+{
+    size_t length = strnlen(text, size - 1);
+    memmove(out, text, length);
+    text_clean(out, length + 1);
+}
+
+void text_vformat(char *out, size_t size, const char *format, va_list args)
+{
+    vsnprintf(out, size, format, args);
+    text_clean(out, size);
+}
+
+void text_format(char *out, size_t size, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    text_vformat(out, size, format, args);
+    va_end(args);
+}
+
+void text_append(char *out, size_t size, const char *format, ...)
+{
+    size_t used = strlen(out);
+    va_list args;
+    va_start(args, format);
+    text_vformat(out + used, size - used, format, args);
+    va_end(args);
+}
+
+size_t text_width(const char *text)
+{
+    size_t width = 0;
+    for (; *text; text++)
+        width += (*text & 0xC0) != 0x80;
+    return width;
+}
+
+bool text_to_uint(const char *text, uint64_t max, uint64_t *out)
+{
+    if (!isdigit((unsigned char)*text))
+        return false;
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (errno || *end || value > max)
+        return false;
+    *out = value;
+    return true;
+}
+
+bool text_to_bool(const char *text, bool *out)
+{
+    static const char *const words[] = {"false", "true", "f",  "t", "no",
+                                        "yes",   "off",  "on", "0", "1"};
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *out = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Largest first. */
+static const struct {
+    const char *name;
+    int64_t ms;
+} units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
+
+bool text_to_duration_ms(const char *text, int64_t *out)
+{
+    if (text_equal(text, "0")) {
+        *out = 0;
+        return true;
+    }
+    double total_ms = 0;
+    do {
+        size_t digits = strspn(text, "0123456789.");
+        size_t letters = strspn(text + digits, "dhms");
+        char number[24], *end;
+        if (digits == 0 || digits >= sizeof(number))
+            return false;
+        text_copy(number, digits + 1, text); /* strtod alone would also take "1e3" and "0x1d". */
+        double count = strtod(number, &end);
+
+        size_t unit = 0;
+        while (unit < ARRAY_LEN(units) && (strlen(units[unit].name) != letters ||
+                                           !text_after(text + digits, units[unit].name)))
+            unit++;
+        if (*end || unit == ARRAY_LEN(units))
+            return false;
+        total_ms += count * (double)units[unit].ms;
+        text += digits + letters;
+    } while (*text);
+
+    if (total_ms > 1e15)
+        return false;
+    *out = (int64_t)(total_ms + 0.5); /* NOLINT(bugprone-incorrect-roundings): never negative */
+    return true;
+}
+
+struct short_text text_duration(int64_t ms)
+{
+    struct short_text out;
+    ms = MAX(ms, 0);
+    if (ms < 1000) {
+        TEXT_FORMAT(out.text, "%" PRId64 "ms", ms);
+    } else if (ms < 10000 && ms % 1000 >= 100) {
+        TEXT_FORMAT(out.text, "%" PRId64 ".%" PRId64 "s", ms / 1000, ms % 1000 / 100);
+    } else {
+        size_t unit = 0;
+        while (ms < units[unit].ms)
+            unit++;
+        TEXT_FORMAT(out.text, "%" PRId64 "%s", ms / units[unit].ms, units[unit].name);
+        int64_t rest = ms % units[unit].ms / units[unit + 1].ms;
+        if (rest && ms >= 60000)
+            TEXT_APPEND(out.text, "%" PRId64 "%s", rest, units[unit + 1].name);
+    }
+    return out;
+}
+
+struct short_text text_time(int64_t wall_ms)
+{
+    struct short_text out = {""};
+    time_t seconds = wall_ms / 1000;
+    struct tm parts;
+    if (gmtime_r(&seconds, &parts))
+        strftime(out.text, sizeof(out.text), "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return out;
+}
+
+/* Levenshtein's, ignoring letter case. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t row[SUGGESTION_MAX_CHARS + 1];
+    size_t length = strlen(b);
+    if (length > SUGGESTION_MAX_CHARS || strlen(a) > SUGGESTION_MAX_CHARS)
+        return SIZE_MAX;
+
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            bool differs = tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]);
+            size_t best = MIN(diagonal + differs, MIN(row[j], row[j - 1]) + 1);
+            diagonal = row[j];
+            row[j] = best;
+        }
+    }
+    return row[length];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *name)
+{
+    size_t typed = strlen(suggestion->typed);
+    size_t near = MAX(2, typed / 3);
+    size_t distance = edit_distance(suggestion->typed, name);
+    if (distance > near && typed >= 3 && strcasestr(name, suggestion->typed))
+        distance = near; /* A part of the name is as good a hint as a near miss. */
+    if (distance <= near && distance < typed &&
+        (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = name;
+        suggestion->distance = distance;
+    }
+}

@@ -1,0 +1,57 @@
+/* Strings: bounded copies, strict parsers, and making foreign text safe to show. */
+#pragma once
+
+#include "base/error.h"
+
+#include <string.h>
+
+static inline bool text_equal(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+/* What follows `prefix`, or NULL if `text` does not start with it. */
+const char *text_after(const char *text, const char *prefix);
+
+/* Copies as much as fits. Control characters, direction overrides and invalid UTF-8 become '?',
+ * so the result is one line of plain text that is fit for a terminal, JSON or protobuf. */
+void text_copy(char *out, size_t size, const char *text);
+PRINTF_LIKE(3, 4) void text_format(char *out, size_t size, const char *format, ...);
+PRINTF_LIKE(3, 0) void text_vformat(char *out, size_t size, const char *format, va_list args);
+PRINTF_LIKE(3, 4) void text_append(char *out, size_t size, const char *format, ...);
+#define TEXT_COPY(array, text) text_copy(array, sizeof(array), text)
+#define TEXT_FORMAT(array, ...) text_format(array, sizeof(array), __VA_ARGS__)
+#define TEXT_APPEND(array, ...) text_append(array, sizeof(array), __VA_ARGS__)
+
+/* Does text_copy's cleaning in place, on a buffer that may lack its terminator. */
+void text_clean(char *text, size_t size);
+#define TEXT_CLEAN(array) text_clean(array, sizeof(array))
+
+/* The characters in cleaned text. */
+size_t text_width(const char *text);
+
+/* Decimal digits and nothing else. */
+bool text_to_uint(const char *text, uint64_t max, uint64_t *out);
+
+/* true, t, yes, on, 1 and their opposites, in any letter case. */
+bool text_to_bool(const char *text, bool *out);
+
+/* Go's form, as the rest of Kubernetes has it: "250ms", "1.5s", "1h30m", "0". Also "7d". */
+bool text_to_duration_ms(const char *text, int64_t *out);
+
+/* A short string returned by value, for use as `text_duration(ms).text` in one expression. */
+struct short_text {
+    char text[40];
+};
+
+struct short_text text_duration(int64_t ms);  /* "250ms", "1.5s", "3m20s", "2d4h" */
+struct short_text text_time(int64_t wall_ms); /* RFC 3339, in UTC */
+
+/* Finds the name that a mistyped word most likely stands for. Offer each name in turn. */
+struct suggestion {
+    const char *typed;
+    const char *best; /* NULL while nothing is near. */
+    size_t distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *name);

@@ -1,0 +1,67 @@
+/* Small macros, cleanup attributes and allocators that every folder uses. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/param.h> /* MIN, MAX */
+#include <unistd.h>
+
+#define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+#define UNUSED __attribute__((unused))
+
+#define BIT(n) (UINT64_C(1) << (n))
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+/* Runs its body with `i` at each set bit of a 64-bit mask, lowest first. */
+#define FOR_EACH_BIT(i, mask)                                                                  \
+    for (uint64_t rest_##i = (mask), (i); rest_##i && ((i) = __builtin_ctzll(rest_##i), true); \
+         rest_##i &= rest_##i - 1)
+
+static inline unsigned bit_count(uint64_t mask)
+{
+    return __builtin_popcountll(mask);
+}
+
+/* The lowest `count` bits, for a count of 0 to 64. */
+static inline uint64_t low_bits(unsigned count)
+{
+    return count >= 64 ? UINT64_MAX : BIT(count) - 1;
+}
+
+static inline void free_at(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
+static inline void close_at(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+#define AUTO_FREE __attribute__((cleanup(free_at)))
+#define AUTO_CLOSE __attribute__((cleanup(close_at)))
+
+/* Takes ownership away from a variable that has a cleanup attribute. */
+#define STEAL(variable) STEAL_LEAVING(variable, NULL)
+#define STEAL_FD(variable) STEAL_LEAVING(variable, -1)
+#define STEAL_LEAVING(variable, empty)          \
+    ({                                          \
+        __typeof__(variable) kept = (variable); \
+        (variable) = (empty);                   \
+        kept;                                   \
+    })
+
+/* These abort when memory runs out, so bound any size that comes from outside first. */
+__attribute__((returns_nonnull)) void *must(void *allocated);
+void *xcalloc(size_t count, size_t size);
+void *xreallocarray(void *old, size_t count, size_t size);
+char *xstrdup(const char *text);
+PRINTF_LIKE(1, 2) char *xasprintf(const char *format, ...);
+PRINTF_LIKE(1, 0) char *xvasprintf(const char *format, va_list args);

@@ -1,0 +1,269 @@
+/* The part of NVML's binary interface that gpuwarden uses, so that it builds with no NVIDIA
+ * package. Names are NVIDIA's, which lets a test hold each one against the real header. */
+#pragma once
+
+typedef struct nvmlDevice_st *nvmlDevice_t;
+typedef struct nvmlEventSet_st *nvmlEventSet_t;
+
+typedef enum {
+    NVML_SUCCESS = 0,
+    NVML_ERROR_UNINITIALIZED = 1,
+    NVML_ERROR_INVALID_ARGUMENT = 2,
+    NVML_ERROR_NOT_SUPPORTED = 3,
+    NVML_ERROR_NO_PERMISSION = 4,
+    NVML_ERROR_NOT_FOUND = 6,
+    NVML_ERROR_INSUFFICIENT_SIZE = 7,
+    NVML_ERROR_INSUFFICIENT_POWER = 8,
+    NVML_ERROR_DRIVER_NOT_LOADED = 9,
+    NVML_ERROR_TIMEOUT = 10,
+    NVML_ERROR_IRQ_ISSUE = 11,
+    NVML_ERROR_LIBRARY_NOT_FOUND = 12,
+    NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+    NVML_ERROR_CORRUPTED_INFOROM = 14,
+    NVML_ERROR_GPU_IS_LOST = 15,
+    NVML_ERROR_RESET_REQUIRED = 16,
+    NVML_ERROR_OPERATING_SYSTEM = 17,
+    NVML_ERROR_LIB_RM_VERSION_MISMATCH = 18,
+    NVML_ERROR_IN_USE = 19,
+    NVML_ERROR_MEMORY = 20,
+    NVML_ERROR_NO_DATA = 21,
+    NVML_ERROR_INSUFFICIENT_RESOURCES = 23,
+    NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
+    NVML_ERROR_DEPRECATED = 26,
+    NVML_ERROR_NOT_READY = 27,
+    NVML_ERROR_GPU_NOT_FOUND = 28,
+    NVML_ERROR_INVALID_STATE = 29,
+    NVML_ERROR_UNKNOWN = 999,
+} nvmlReturn_t;
+
+typedef enum { NVML_FEATURE_DISABLED = 0, NVML_FEATURE_ENABLED = 1 } nvmlEnableState_t;
+
+typedef enum {
+    NVML_MEMORY_ERROR_TYPE_CORRECTED = 0,
+    NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
+} nvmlMemoryErrorType_t;
+
+typedef enum { NVML_VOLATILE_ECC = 0, NVML_AGGREGATE_ECC = 1 } nvmlEccCounterType_t;
+
+typedef enum { NVML_MEMORY_LOCATION_DRAM = 2, NVML_MEMORY_LOCATION_SRAM = 7 } nvmlMemoryLocation_t;
+
+typedef enum { NVML_TEMPERATURE_GPU = 0 } nvmlTemperatureSensors_t;
+
+typedef enum {
+    NVML_TEMPERATURE_THRESHOLD_SHUTDOWN = 0,
+    NVML_TEMPERATURE_THRESHOLD_SLOWDOWN = 1,
+    NVML_TEMPERATURE_THRESHOLD_MEM_MAX = 2,
+    NVML_TEMPERATURE_THRESHOLD_GPU_MAX = 3,
+} nvmlTemperatureThresholds_t;
+
+typedef enum {
+    NVML_TOPOLOGY_INTERNAL = 0,
+    NVML_TOPOLOGY_SINGLE = 10,
+    NVML_TOPOLOGY_MULTIPLE = 20,
+    NVML_TOPOLOGY_HOSTBRIDGE = 30,
+    NVML_TOPOLOGY_NODE = 40,
+    NVML_TOPOLOGY_SYSTEM = 50,
+} nvmlGpuTopologyLevel_t;
+
+typedef enum {
+    NVML_NVLINK_DEVICE_TYPE_GPU = 0,
+    NVML_NVLINK_DEVICE_TYPE_SWITCH = 2,
+    NVML_NVLINK_DEVICE_TYPE_UNKNOWN = 0xFF,
+} nvmlIntNvLinkDeviceType_t;
+
+typedef enum {
+    NVML_VALUE_TYPE_DOUBLE = 0,
+    NVML_VALUE_TYPE_UNSIGNED_INT = 1,
+    NVML_VALUE_TYPE_UNSIGNED_LONG = 2,
+    NVML_VALUE_TYPE_UNSIGNED_LONG_LONG = 3,
+    NVML_VALUE_TYPE_SIGNED_LONG_LONG = 4,
+    NVML_VALUE_TYPE_SIGNED_INT = 5,
+    NVML_VALUE_TYPE_UNSIGNED_SHORT = 6,
+} nvmlValueType_t;
+
+#define NVML_DEVICE_UUID_V2_BUFFER_SIZE 96
+#define NVML_DEVICE_NAME_V2_BUFFER_SIZE 96
+#define NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE 80
+
+#define nvmlEventTypeSingleBitEccError 0x1ULL
+#define nvmlEventTypeDoubleBitEccError 0x2ULL
+#define nvmlEventTypeXidCriticalError 0x8ULL
+#define nvmlEventTypeGpuUnavailableError 0x4000ULL
+#define nvmlEventTypeGpuRecoveryAction 0x8000ULL
+
+#define NVML_FI_DEV_RETIRED_SBE 29
+#define NVML_FI_DEV_RETIRED_DBE 30
+#define NVML_FI_DEV_RETIRED_PENDING 31
+#define NVML_FI_DEV_MEMORY_TEMP 82
+#define NVML_FI_DEV_NVLINK_LINK_COUNT 91
+#define NVML_FI_DEV_PCIE_REPLAY_COUNTER 94
+#define NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT 147
+#define NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY 161
+#define NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY 162
+#define NVML_FI_DEV_NVLINK_ERROR_DL_CRC 163
+#define NVML_FI_DEV_NVLINK_GET_STATE 165
+#define NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS 215
+#define NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS 219
+#define NVML_FI_DEV_GET_GPU_RECOVERY_ACTION 230
+
+#define NVML_NVLINK_STATE_INACTIVE 0
+
+typedef struct {
+    char busIdLegacy[16];
+    unsigned domain;
+    unsigned bus;
+    unsigned device;
+    unsigned pciDeviceId;
+    unsigned pciSubSystemId;
+    char busId[32];
+} nvmlPciInfo_t;
+
+typedef struct {
+    unsigned long long total;
+    unsigned long long free;
+    unsigned long long used;
+} nvmlMemory_t;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total;
+    unsigned long long reserved;
+    unsigned long long free;
+    unsigned long long used;
+} nvmlMemory_v2_t;
+
+typedef struct {
+    unsigned gpu;
+    unsigned memory;
+} nvmlUtilization_t;
+
+typedef struct {
+    nvmlDevice_t device;
+    unsigned long long eventType;
+    unsigned long long eventData;
+    unsigned gpuInstanceId;
+    unsigned computeInstanceId;
+} nvmlEventData_t;
+
+typedef union {
+    double dVal;
+    int siVal;
+    unsigned uiVal;
+    unsigned long ulVal;
+    unsigned long long ullVal;
+    signed long long sllVal;
+    unsigned short usVal;
+} nvmlValue_t;
+
+typedef struct {
+    unsigned fieldId;
+    unsigned scopeId;
+    long long timestamp;
+    long long latencyUsec;
+    nvmlValueType_t valueType;
+    nvmlReturn_t nvmlReturn;
+    nvmlValue_t value;
+} nvmlFieldValue_t;
+
+typedef struct {
+    unsigned version;
+    unsigned long long aggregateUncParity;
+    unsigned long long aggregateUncSecDed;
+    unsigned long long aggregateCor;
+    unsigned long long volatileUncParity;
+    unsigned long long volatileUncSecDed;
+    unsigned long long volatileCor;
+    unsigned long long aggregateUncBucketL2;
+    unsigned long long aggregateUncBucketSm;
+    unsigned long long aggregateUncBucketPcie;
+    unsigned long long aggregateUncBucketMcu;
+    unsigned long long aggregateUncBucketOther;
+    unsigned bThresholdExceeded;
+} nvmlEccSramErrorStatus_v1_t;
+
+typedef struct {
+    unsigned char clusterUuid[16];
+    nvmlReturn_t status;
+    unsigned cliqueId;
+    unsigned char state;
+} nvmlGpuFabricInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned char clusterUuid[16];
+    nvmlReturn_t status;
+    unsigned cliqueId;
+    unsigned char state;
+    unsigned healthMask;
+    unsigned char healthSummary;
+} nvmlGpuFabricInfo_v3_t;
+
+typedef struct {
+    unsigned version;
+    unsigned bChannelRepairPending;
+    unsigned bTpcRepairPending;
+} nvmlRepairStatus_v1_t;
+
+typedef struct {
+    unsigned bUnrepairableMemory;
+} nvmlUnrepairableMemoryStatus_v1_t;
+
+/* A versioned struct opens with its size and, in the top byte, its version. */
+#define NVML_VERSION_OF(type, version) ((unsigned)sizeof(type) | ((version) << 24U))
+#define nvmlMemory_v2 NVML_VERSION_OF(nvmlMemory_v2_t, 2U)
+#define nvmlEccSramErrorStatus_v1 NVML_VERSION_OF(nvmlEccSramErrorStatus_v1_t, 1U)
+#define nvmlGpuFabricInfo_v3 NVML_VERSION_OF(nvmlGpuFabricInfo_v3_t, 3U)
+#define nvmlRepairStatus_v1 NVML_VERSION_OF(nvmlRepairStatus_v1_t, 1U)
+
+/* X(symbol, parameter types...) for each function. All return nvmlReturn_t. */
+/* clang-format off */
+#define NVML_FUNCTIONS(X) \
+    X(nvmlInit_v2, void) \
+    X(nvmlSystemGetDriverVersion, char *, unsigned) \
+    X(nvmlSystemGetCudaDriverVersion_v2, int *) \
+    X(nvmlDeviceGetCount_v2, unsigned *) \
+    X(nvmlDeviceGetHandleByIndex_v2, unsigned, nvmlDevice_t *) \
+    X(nvmlDeviceGetUUID, nvmlDevice_t, char *, unsigned) \
+    X(nvmlDeviceGetName, nvmlDevice_t, char *, unsigned) \
+    X(nvmlDeviceGetSerial, nvmlDevice_t, char *, unsigned) \
+    X(nvmlDeviceGetBoardPartNumber, nvmlDevice_t, char *, unsigned) \
+    X(nvmlDeviceGetVbiosVersion, nvmlDevice_t, char *, unsigned) \
+    X(nvmlDeviceGetMinorNumber, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetPciInfo_v2, nvmlDevice_t, nvmlPciInfo_t *) \
+    X(nvmlDeviceGetPciInfo_v3, nvmlDevice_t, nvmlPciInfo_t *) \
+    X(nvmlDeviceGetPersistenceMode, nvmlDevice_t, nvmlEnableState_t *) \
+    X(nvmlDeviceGetMemoryInfo, nvmlDevice_t, nvmlMemory_t *) \
+    X(nvmlDeviceGetMemoryInfo_v2, nvmlDevice_t, nvmlMemory_v2_t *) \
+    X(nvmlDeviceGetUtilizationRates, nvmlDevice_t, nvmlUtilization_t *) \
+    X(nvmlDeviceGetTemperature, nvmlDevice_t, nvmlTemperatureSensors_t, unsigned *) \
+    X(nvmlDeviceGetTemperatureThreshold, nvmlDevice_t, nvmlTemperatureThresholds_t, unsigned *) \
+    X(nvmlDeviceGetPowerUsage, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetEnforcedPowerLimit, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetTotalEccErrors, nvmlDevice_t, nvmlMemoryErrorType_t, nvmlEccCounterType_t, \
+      unsigned long long *) \
+    X(nvmlDeviceGetMemoryErrorCounter, nvmlDevice_t, nvmlMemoryErrorType_t, \
+      nvmlEccCounterType_t, nvmlMemoryLocation_t, unsigned long long *) \
+    X(nvmlDeviceGetSramEccErrorStatus, nvmlDevice_t, nvmlEccSramErrorStatus_v1_t *) \
+    X(nvmlDeviceGetRemappedRows, nvmlDevice_t, unsigned *, unsigned *, unsigned *, unsigned *) \
+    X(nvmlDeviceGetRepairStatus, nvmlDevice_t, nvmlRepairStatus_v1_t *) \
+    X(nvmlDeviceGetUnrepairableMemoryFlag_v1, nvmlDevice_t, nvmlUnrepairableMemoryStatus_v1_t *) \
+    X(nvmlDeviceGetCurrentClocksEventReasons, nvmlDevice_t, unsigned long long *) \
+    X(nvmlDeviceGetCurrentClocksThrottleReasons, nvmlDevice_t, unsigned long long *) \
+    X(nvmlDeviceGetCurrPcieLinkWidth, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetMaxPcieLinkWidth, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetMaxPcieLinkGeneration, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetGpuFabricInfo, nvmlDevice_t, nvmlGpuFabricInfo_t *) \
+    X(nvmlDeviceGetGpuFabricInfoV, nvmlDevice_t, nvmlGpuFabricInfo_v3_t *) \
+    X(nvmlDeviceValidateInforom, nvmlDevice_t) \
+    X(nvmlDeviceGetFieldValues, nvmlDevice_t, int, nvmlFieldValue_t *) \
+    X(nvmlDeviceGetTopologyCommonAncestor, nvmlDevice_t, nvmlDevice_t, nvmlGpuTopologyLevel_t *) \
+    X(nvmlDeviceGetNvLinkState, nvmlDevice_t, unsigned, nvmlEnableState_t *) \
+    X(nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDevice_t, unsigned, nvmlPciInfo_t *) \
+    X(nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t *) \
+    X(nvmlDeviceGetSupportedEventTypes, nvmlDevice_t, unsigned long long *) \
+    X(nvmlDeviceRegisterEvents, nvmlDevice_t, unsigned long long, nvmlEventSet_t) \
+    X(nvmlEventSetCreate, nvmlEventSet_t *) \
+    X(nvmlEventSetWait, nvmlEventSet_t, nvmlEventData_t *, unsigned) \
+    X(nvmlEventSetWait_v2, nvmlEventSet_t, nvmlEventData_t *, unsigned) \
+    X(nvmlEventSetFree, nvmlEventSet_t)
+/* clang-format on */

@@ -1,0 +1,20 @@
+/* Which GPUs a request should get. Pure: no I/O, no clock. Sets of GPUs are bit masks. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    PLACEMENT_MAX_GPUS = 64,
+    PLACEMENT_EXACT_MAX_GPUS = 16, /* With more to choose from, the search is a bounded one. */
+};
+
+/* How well each pair is linked; higher is better. Symmetric, with 0 on the diagonal. */
+struct link_scores {
+    uint16_t pair[PLACEMENT_MAX_GPUS][PLACEMENT_MAX_GPUS];
+};
+
+/* The `size` GPUs of `available`, with all of `required`, whose pairs have the highest total
+ * score. Among equals, the set that leaves the rest of `available` with the highest total; then
+ * the one with the lowest GPUs. Returns 0 if there is no such set. */
+uint64_t placement_choose(const struct link_scores *scores, uint64_t available, uint64_t required,
+                          unsigned size);

@@ -1,0 +1,7 @@
+find_library(LIB_cmocka NAMES cmocka REQUIRED)
+file(GLOB unit_tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${unit_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE warden ${LIB_cmocka})
+endforeach()
