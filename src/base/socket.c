@@ -1,0 +1,126 @@
+#include "base/socket.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+enum { LISTEN_BACKLOG = 64, ACCEPT_RETRY_MS = 100 };
+
+struct listener {
+    int fd;
+    char *path;
+    struct stat file; /* The open socket pins this inode, so no other file can take its number. */
+    struct event *readable, *retry;
+    void (*on_accept)(int fd, void *context);
+    void *context;
+};
+
+/* Calls bind or connect. An address holds 107 bytes, so a longer path goes by way of a
+ * descriptor for its directory. */
+static int attach(int fd, const char *path, bool is_server)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const size_t room = sizeof(address.sun_path);
+    const char *name = strrchr(path, '/');
+    AUTO_CLOSE int dir = -1;
+
+    size_t length = snprintf(address.sun_path, room, "%s", path);
+    if (length >= room && name) {
+        AUTO_FREE char *parent = must(strndup(path, name - path + 1));
+        dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (dir < 0)
+            return -1;
+        length = snprintf(address.sun_path, room, "/proc/self/fd/%d%s", dir, name);
+    }
+    if (length >= room) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return is_server ? bind(fd, (struct sockaddr *)&address, sizeof(address))
+                     : connect(fd, (struct sockaddr *)&address, sizeof(address));
+}
+
+static int open_socket(void)
+{
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+int socket_connect(const char *path, struct error *err)
+{
+    AUTO_CLOSE int fd = open_socket();
+    if (fd < 0 || attach(fd, path, false) < 0)
+        return error_from_errno(err, "connect to %s", path);
+    return STEAL_FD(fd);
+}
+
+static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct listener *listener = context;
+    int peer = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (peer >= 0) {
+        listener->on_accept(peer, listener->context);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* Out of descriptors, the socket stays readable and the loop would spin. */
+        struct timeval delay = clock_timeval(ACCEPT_RETRY_MS);
+        event_del(listener->readable);
+        event_add(listener->retry, &delay);
+    }
+}
+
+static void on_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct listener *listener = context;
+    event_add(listener->readable, NULL);
+}
+
+int listener_new(struct event_base *base, const char *path,
+                 void (*on_accept)(int fd, void *context), void *context, struct listener **out,
+                 struct error *err)
+{
+    struct stat file;
+    AUTO_CLOSE int fd = open_socket();
+    /* On Linux the file takes its mode from the socket, so it is never open to others. */
+    if (fd < 0 || fchmod(fd, 0600) < 0 || (unlink(path) < 0 && errno != ENOENT) ||
+        attach(fd, path, true) < 0 || listen(fd, LISTEN_BACKLOG) < 0 || stat(path, &file) < 0)
+        return error_from_errno(err, "listen on %s", path);
+
+    struct listener *listener = xcalloc(1, sizeof(*listener));
+    *listener = (struct listener){
+        .path = xstrdup(path),
+        .file = file,
+        .readable = must(event_new(base, fd, EV_READ | EV_PERSIST, on_readable, listener)),
+        .retry = must(evtimer_new(base, on_retry, listener)),
+        .on_accept = on_accept,
+        .context = context,
+    };
+    listener->fd = STEAL_FD(fd);
+    event_add(listener->readable, NULL);
+    *out = listener;
+    return 0;
+}
+
+bool listener_is_reachable(const struct listener *listener)
+{
+    struct stat now;
+    return stat(listener->path, &now) == 0 && now.st_ino == listener->file.st_ino &&
+           now.st_dev == listener->file.st_dev;
+}
+
+void listener_free(struct listener *listener)
+{
+    if (!listener)
+        return;
+    if (listener_is_reachable(listener))
+        unlink(listener->path);
+    event_free(listener->readable);
+    event_free(listener->retry);
+    close(listener->fd);
+    free(listener->path);
+    free(listener);
+}

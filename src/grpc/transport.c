@@ -1,0 +1,141 @@
+#include "grpc/transport.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#define CHUNK_BYTES (16 * KIB)
+
+/* Sends until the session has no more or the socket is full. False if the connection is over. */
+static bool flush(struct transport *transport)
+{
+    for (;;) {
+        while (evbuffer_get_length(transport->unsent) < CHUNK_BYTES) {
+            const uint8_t *bytes;
+            ssize_t length = nghttp2_session_mem_send(transport->session, &bytes);
+            if (length < 0)
+                return false;
+            if (length == 0)
+                break;
+            evbuffer_add(transport->unsent, bytes, length);
+        }
+        size_t length = evbuffer_get_length(transport->unsent);
+        if (length == 0)
+            break;
+        ssize_t sent =
+            send(transport->fd, evbuffer_pullup(transport->unsent, -1), length, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EAGAIN && errno != EINTR)
+            return false;
+        if (sent < 0)
+            break;
+        evbuffer_drain(transport->unsent, sent);
+    }
+
+    /* A peer that does not read is not read from, which bounds what it can make us queue. */
+    bool is_blocked = evbuffer_get_length(transport->unsent) > 0;
+    if (is_blocked != transport->is_blocked) {
+        event_del(is_blocked ? transport->readable : transport->writable);
+        event_add(is_blocked ? transport->writable : transport->readable, NULL);
+        transport->is_blocked = is_blocked;
+    }
+    return is_blocked || nghttp2_session_want_read(transport->session) ||
+           nghttp2_session_want_write(transport->session);
+}
+
+static bool receive(struct transport *transport)
+{
+    uint8_t bytes[CHUNK_BYTES];
+    ssize_t length = recv(transport->fd, bytes, sizeof(bytes), 0);
+    if (length < 0)
+        return errno == EAGAIN || errno == EINTR;
+    return length > 0 && nghttp2_session_mem_recv(transport->session, bytes, length) >= 0;
+}
+
+static void on_ready(UNUSED evutil_socket_t fd, short what, void *context)
+{
+    struct transport *transport = context;
+    if (transport->is_ending || ((what & EV_READ) && !receive(transport)) || !flush(transport))
+        transport->role->on_broken(transport->owner);
+}
+
+static nghttp2_session *new_session(const struct transport_role *role, void *owner)
+{
+    nghttp2_session_callbacks *callbacks = NULL;
+    nghttp2_session_callbacks_new(&callbacks);
+    nghttp2_session_callbacks_set_on_begin_headers_callback(must(callbacks),
+                                                            role->on_begin_headers);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, role->on_header);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, role->on_data);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, role->on_frame);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, role->on_stream_close);
+
+    nghttp2_option *options = NULL;
+    nghttp2_option_new(&options);
+    /* grpc-go 1.56 sends the socket's path as :authority, which nghttp2's checks refuse. */
+    nghttp2_option_set_no_http_messaging(must(options), 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+
+    nghttp2_session *session = NULL;
+    if (role->is_server)
+        nghttp2_session_server_new2(&session, callbacks, owner, options);
+    else
+        nghttp2_session_client_new2(&session, callbacks, owner, options);
+    nghttp2_option_del(options);
+    nghttp2_session_callbacks_del(callbacks);
+    return must(session);
+}
+
+void transport_init(struct transport *transport, struct event_base *base, int fd,
+                    const struct transport_role *role, void *owner)
+{
+    *transport = (struct transport){
+        .fd = fd,
+        .session = new_session(role, owner),
+        .readable = must(event_new(base, fd, EV_READ | EV_PERSIST, on_ready, transport)),
+        .writable = must(event_new(base, fd, EV_WRITE | EV_PERSIST, on_ready, transport)),
+        .unsent = must(evbuffer_new()),
+        .role = role,
+        .owner = owner,
+    };
+    nghttp2_settings_entry limit = {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, TRANSPORT_MAX_STREAMS};
+    nghttp2_submit_settings(transport->session, NGHTTP2_FLAG_NONE, &limit, 1);
+    event_add(transport->readable, NULL);
+    transport_flush_soon(transport);
+}
+
+void transport_clear(struct transport *transport)
+{
+    nghttp2_session_del(transport->session);
+    event_free(transport->readable);
+    event_free(transport->writable);
+    evbuffer_free(transport->unsent);
+    close(transport->fd);
+}
+
+void transport_flush_soon(struct transport *transport)
+{
+    event_active(transport->writable, EV_WRITE, 0);
+}
+
+void transport_end_soon(struct transport *transport)
+{
+    transport->is_ending = true;
+    transport_flush_soon(transport);
+}
+
+nghttp2_nv transport_header(const char *name, const char *value)
+{
+    return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value),
+                        NGHTTP2_NV_FLAG_NO_COPY_NAME};
+}
+
+bool transport_header_is(const uint8_t *text, size_t length, const char *expected)
+{
+    return length == strlen(expected) && memcmp(text, expected, length) == 0;
+}
+
+bool transport_frame_ends_stream(const nghttp2_frame *frame)
+{
+    return (frame->hd.type == NGHTTP2_DATA || frame->hd.type == NGHTTP2_HEADERS) &&
+           (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+}
