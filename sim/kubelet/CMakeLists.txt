@@ -1,0 +1,6 @@
+add_executable(kubelet-standin main.c commands.c kubelet.c plugin.c string_list.c)
+add_executable(json-table json_table.c)
+foreach(target kubelet-standin json-table)
+    target_link_libraries(${target} PRIVATE warden_base)
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
+endforeach()
