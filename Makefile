@@ -27,7 +27,7 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 demo:
-	@scripts/install-packages build demo
+	@scripts/install-packages build
 	@$(MAKE) all
 	@sim/demo/run $(BUILD)
 
@@ -42,7 +42,7 @@ test: export GPUWARDEN_BUILD = $(abspath $(BUILD))/asan
 test: export KUBE_BIN ?= $(TOOLS)/bin
 test: export NVML_INCLUDE ?= $(TOOLS)/targets/$(subst aarch64,sbsa,$(shell uname -m))-linux/include
 test:
-	@scripts/install-packages build demo test
+	@scripts/install-packages build test
 	@scripts/install-test-cluster "$(TOOLS)"
 	@$(MAKE) sanitized
 	@$(PYTHON) -m pytest --numprocesses=$$(($(JOBS) < 4 ? 2 * $(JOBS) : 8)) --dist=loadgroup \

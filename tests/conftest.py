@@ -1,0 +1,114 @@
+"""Selection, order and the fixtures that every tier shares."""
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Read when grpc is first imported. Its fork handlers can hang a test that starts a program.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+pytest.register_assert_rewrite("harness")
+
+from harness.agent import Agent  # noqa: E402
+from harness.kubelet import Kubelet  # noqa: E402
+from harness.node import Node  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--only", default="", metavar="WORD", help="run the tests with WORD in their path or name")
+
+
+def uses_cluster(item):
+    return "shared_cluster" in item.fixturenames
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in its own hook.
+def pytest_collection_modifyitems(config, items):
+    word = config.getoption("only").lower()
+    items[:] = [item for item in items if word in item.nodeid.lower()]
+    items.sort(key=lambda item: (uses_cluster(item), item.module.__name__ != "test_unit"))
+    for item in filter(uses_cluster, items):
+        item.add_marker(pytest.mark.xdist_group("cluster"))  # One worker, hence one cluster.
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and config.getoption("only"):
+        terminalreporter.write_line(
+            f"no test has {config.getoption('only')!r} in its path or name", red=True)
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test. {report.longrepr}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    fail_if_skipped_in_ci((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    fail_if_skipped_in_ci((yield).get_result())
+
+
+@pytest.fixture
+def workdir():
+    """Like tmp_path, but short enough for sockets, whose paths end at 107 bytes."""
+    with tempfile.TemporaryDirectory(prefix="gw-", dir="/tmp") as path:
+        yield Path(path)
+
+
+@pytest.fixture
+def make_node(workdir):
+    """make_node(NAME, edit=None): a simulated node; edit(description) changes it first."""
+    def make(name="v100x4", edit=None):
+        return Node(Path(tempfile.mkdtemp(prefix="node-", dir=workdir)), name, edit)
+
+    return make
+
+
+@pytest.fixture
+def node(make_node):
+    """Four V100 on PCIe."""
+    return make_node()
+
+
+@pytest.fixture
+def kubelet(workdir):
+    """The stand-in, listening where start_agent's agents look for it."""
+    with Kubelet(workdir / "kubelet/device-plugins") as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def start_agent(workdir):
+    """start_agent(NODE, **flags): an Agent. Those of one test share a state directory."""
+    agents = []
+    with contextlib.ExitStack() as cleanup:
+        def start(node, **options):
+            defaults = {"state_dir": workdir / "state", "kubelet_dir": workdir / "kubelet"}
+            agent = Agent(node, workdir / f"agent-{len(agents)}.log", **{**defaults, **options})
+            agents.append(agent)
+            # pytest shows this only if the test fails.
+            cleanup.callback(lambda: print(agent.log_file.read_text(errors="replace")))
+            cleanup.callback(agent.close)
+            return agent
+
+        yield start
+
+
+@pytest.fixture
+def serve(kubelet, start_agent):
+    """serve(NODE, **flags): a ready Agent, and the kubelet's connection to it."""
+    def start(node, **options):
+        agent = start_agent(node, **options)
+        agent.wait_for_log("registered with the kubelet")
+        return agent, kubelet.wait_for_plugin()
+
+    return start

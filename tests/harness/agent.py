@@ -1,0 +1,177 @@
+"""A running `gpuwarden run`, seen as an operator sees it: log, HTTP and command line."""
+import contextlib
+import http.client
+import json
+import os
+import re
+import signal
+import subprocess
+
+from . import processes
+from .cli import SANITIZER_REPORT, as_flags, clean_environment, gpuwarden
+from .metrics import Metrics
+from .paths import GPUWARDEN
+from .wait import PATIENCE_S, wait_until
+
+LOGFMT_PAIR = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
+
+
+class Agent:
+    """Keyword arguments are flags, as in as_flags(). `launcher` is a command that forks the agent.
+
+    close() fails the test on a sanitizer report, on an exit that nobody waited for, and on a crash
+    of the probe unless `probe_may_crash`.
+    """
+
+    def __init__(self, node, log_file, env=None, launcher=(), probe_may_crash=False, **flags):
+        self.node = node
+        self.log_file = log_file
+        self.flags = {
+            **node.flags, "kmsg": node.kmsg, "metrics_address": "127.0.0.1:0",
+            "poll_interval": "50ms", **flags}
+        self._env = env
+        self._launcher = launcher
+        self._probe_may_crash = probe_may_crash
+        self._process = None
+        self.start()
+
+    def start(self):
+        with self.log_file.open("ab") as log:
+            self._log_start = log.tell()
+            self._process = subprocess.Popen(
+                [*self._launcher, GPUWARDEN, "run", *as_flags(**self.flags)],
+                env=clean_environment(self._env), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    @property
+    def pid(self):
+        if not self._launcher:
+            return self._process.pid
+        return wait_until(lambda: processes.children(self._process.pid), "the agent to start")[0]
+
+    @property
+    def probes(self):
+        return [pid for pid in processes.children(self.pid) if processes.is_running(pid)]
+
+    def wait_for_exit(self):
+        code = self._process.wait(PATIENCE_S)
+        self._process = None
+        return code
+
+    def stop(self, signal_number=signal.SIGTERM):
+        self._check_running()
+        os.kill(self.pid, signal_number)
+        code = self.wait_for_exit()
+        assert code == (-signal.SIGKILL if signal_number == signal.SIGKILL else 0)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+    def close(self):
+        try:
+            if self._process:
+                self.stop()
+        finally:
+            if self._process:
+                self._process.kill()
+                self._process.wait()
+        text = self.log_file.read_text(errors="replace")
+        assert not SANITIZER_REPORT.search(text), text
+        assert self._probe_may_crash or 'msg="probe crashed"' not in text, text
+
+    def _check_running(self):
+        if self._process and self._process.poll() is not None:
+            raise AssertionError(f"the agent exited with {self._process.returncode}")
+
+    def wait_until(self, condition, what):
+        """As wait.wait_until, but gives up at once if the agent dies."""
+        __tracebackhide__ = True
+        return wait_until(lambda: condition() or self._check_running(), what)
+
+    @property
+    def log(self):
+        """The whole lines logged since the last start."""
+        text = self.log_file.read_bytes()[self._log_start:]
+        return text[:text.rfind(b"\n") + 1].decode()
+
+    def logged(self, message, **fields):
+        """The log records, as dictionaries, that have this message and these fields."""
+        wanted = {"msg": message, **fields}.items()
+        records = (
+            {key: quoted or bare for key, quoted, bare in LOGFMT_PAIR.findall(line)}
+            for line in self.log.splitlines())
+        return [record for record in records if wanted <= record.items()]
+
+    def wait_for_log(self, message, **fields):
+        return self.wait_until(
+            lambda: self.logged(message, **fields), f"{message!r} {fields} in the log")[-1]
+
+    @property
+    def address(self):
+        host, _, port = self.wait_for_log("serving metrics")["address"].rpartition(":")
+        return host, int(port)
+
+    def get(self, path):
+        """Returns the HTTP status and the body."""
+        connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE_S)
+        with contextlib.closing(connection):
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def is_ready(self):
+        return self.get("/readyz")[0] == 200
+
+    def wait_until_ready(self):
+        self.wait_until(self.is_ready, "/readyz to answer 200")
+
+    def metrics(self):
+        status, body = self.get("/metrics")
+        assert status == 200
+        return Metrics(body)
+
+    def wait_for_metric(self, name, value, **labels):
+        self.wait_until(
+            lambda: self.metrics().value(name, **labels) == value, f"{name}{labels} to be {value}")
+
+    def wait_for_finding(self, reason, uuid=""):
+        self.wait_for_metric("finding", 1, uuid=uuid, reason=reason)
+
+    def wait_for_polls(self, count=3, uuids=None):
+        """Lets every GPU be polled `count` more times: the way to show that nothing happens."""
+        def fewest_since(before):
+            now = self.metrics()
+            return min(polls(now, uuid) - polls(before, uuid) for uuid in uuids or self.node.uuids)
+
+        def polls(metrics, uuid):
+            return metrics.value("polls_total", uuid=uuid) or 0
+
+        start = self.metrics()
+        self.wait_until(lambda: fewest_since(start) >= count, f"{count} more polls")
+
+    def command(self, *args):
+        """The arguments that aim a gpuwarden command at this agent."""
+        return [*args, *as_flags(state_dir=self.flags["state_dir"], **self.node.flags)]
+
+    def cli(self, *args):
+        return gpuwarden(*self.command(*args))
+
+    def status(self):
+        status = json.loads(self.cli("status", "--json").stdout)
+        assert status["source"] == "agent"
+        return status
+
+    def gpu_status(self, uuid):
+        (gpu,) = (gpu for gpu in self.status()["gpus"] if gpu["uuid"] == uuid)
+        return gpu

@@ -1,0 +1,180 @@
+"""A stand-in for the kubelet's device manager, on grpcio, which shares no code with the product."""
+import contextlib
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from .wait import PATIENCE_S, wait_until
+from .wire import v1beta1
+
+SERVICE = "/v1beta1.DevicePlugin/"
+
+
+class Plugin:
+    """The kubelet's connection to a plugin, from one Register to the end of its stream."""
+
+    def __init__(self, directory, registration):
+        self.registration = registration
+        self.socket = directory / registration.endpoint
+        self.lists = []
+        self.ended = threading.Event()
+        # Without a pool of its own, a new channel would share an old one's connection.
+        self._channel = grpc.insecure_channel(
+            f"unix:{self.socket}", options=[("grpc.use_local_subchannel_pool", 1)])
+        self.options = self.call("GetDevicePluginOptions", v1beta1.Empty(), v1beta1.Options)
+        self._stream = self._channel.unary_stream(
+            SERVICE + "ListAndWatch", response_deserializer=v1beta1.DeviceList.FromString)(b"")
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        with contextlib.suppress(grpc.RpcError):
+            for message in self._stream:
+                self.lists.append({device.id: device for device in message.devices})
+        self.ended.set()
+
+    def disconnect(self):
+        """Ends the stream and the connection. Like the kubelet, this never dials again."""
+        self._stream.cancel()
+        self.ended.wait()
+        self._channel.close()
+
+    def end_stream(self):
+        self._stream.cancel()
+
+    def call(self, method, request, reply_type=v1beta1.Empty):
+        """Makes one call. The request is a message, or bytes that are sent as they are."""
+        if not isinstance(request, bytes):
+            request = request.SerializeToString()
+        reply = self._channel.unary_unary(SERVICE + method)(request, timeout=PATIENCE_S)
+        return reply_type.FromString(reply)
+
+    def allocate(self, ids):
+        """Returns what one container is granted."""
+        request = v1beta1.AllocateRequest(containers=[{"ids": ids}])
+        (grant,) = self.call("Allocate", request, v1beta1.AllocateResponse).containers
+        return grant
+
+    def visible_devices(self, ids):
+        return environment(self.allocate(ids))["NVIDIA_VISIBLE_DEVICES"]
+
+    def prefer(self, size, available=None, must_include=()):
+        """Returns the preferred IDs, sorted. By default every listed device is available."""
+        available = list(self.devices) if available is None else available
+        request = v1beta1.PreferredRequest(
+            containers=[{"available": available, "must_include": must_include, "size": size}])
+        (choice,) = self.call(
+            "GetPreferredAllocation", request, v1beta1.PreferredResponse).containers
+        return sorted(choice.ids)
+
+    @property
+    def devices(self):
+        return self.lists[-1]
+
+    @property
+    def fenced(self):
+        return unhealthy(self.devices)
+
+    @property
+    def ever_fenced(self):
+        return set().union(*map(unhealthy, list(self.lists)))
+
+    def wait_for_fenced(self, *ids):
+        """Waits for a list in which these devices, and no others, are unhealthy."""
+        wait_until(lambda: self.fenced == set(ids), f"a list with {sorted(ids)} fenced")
+
+
+class Kubelet(contextlib.AbstractContextManager):
+    def __init__(self, directory):
+        self.directory = directory
+        self.socket = directory / "kubelet.sock"
+        self.plugins = []  # One for each accepted Register, oldest first.
+        self.failed_dials = []
+        self.refusals_left = 0
+        self.before_register_reply = lambda plugin: None
+        self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def start(self):
+        self.wipe_sockets()
+        register = grpc.unary_unary_rpc_method_handler(
+            self._register, request_deserializer=v1beta1.RegisterRequest.FromString)
+        service = grpc.method_handlers_generic_handler(
+            "v1beta1.Registration", {"Register": register})
+        self._workers = ThreadPoolExecutor(4)
+        self._server = grpc.server(self._workers, [service])
+        self._server.add_insecure_port(f"unix:{self.socket}")
+        self._server.start()
+
+    def stop(self):
+        if self._server:
+            self._server.stop(grace=None).wait()
+            self._workers.shutdown()
+            self._server = None
+        for plugin in self.plugins:
+            plugin.disconnect()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def wipe_sockets(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        for path in self.directory.iterdir():
+            if path.is_socket():
+                path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def refusing_connections(self):
+        """A restart that lingers between bind and listen for as long as the block runs."""
+        self.stop()
+        self.wipe_sockets()
+        with socket.socket(socket.AF_UNIX) as bound:
+            bound.bind(str(self.socket))
+            yield
+        self.start()
+
+    def _register(self, request, context):
+        if self.refusals_left > 0:
+            self.refusals_left -= 1
+            context.abort(grpc.StatusCode.UNKNOWN, "not now")
+        if request.version != "v1beta1" or "/" in request.endpoint:
+            context.abort(grpc.StatusCode.UNKNOWN, f"bad registration: {request}")
+        try:
+            plugin = Plugin(self.directory, request)
+        except grpc.RpcError as error:
+            self.failed_dials.append(error)
+            context.abort(grpc.StatusCode.UNKNOWN, f"cannot dial the plugin: {error.details()}")
+        self.before_register_reply(plugin)
+        self.plugins.append(plugin)
+        return b""
+
+    def wait_for_plugin(self, after=None):
+        """Returns the newest connection once it has a list. `after` is one that will not do."""
+        def current():
+            plugin = self.plugins[-1] if self.plugins else None
+            if plugin and plugin is not after and plugin.lists and not plugin.ended.is_set():
+                return plugin
+            return None
+
+        return wait_until(current, "a plugin to register and list its devices")
+
+
+def unhealthy(devices):
+    return {device.id for device in devices.values() if device.health != "Healthy"}
+
+
+def environment(grant):
+    return {entry.key: entry.value for entry in grant.envs}
+
+
+def refusal(call, *args):
+    """Returns the status number and the message with which call(*args) must fail."""
+    try:
+        reply = call(*args)
+    except grpc.RpcError as error:
+        return error.code().value[0], error.details()
+    raise AssertionError(f"the call succeeded: {reply}")

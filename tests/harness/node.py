@@ -1,0 +1,68 @@
+"""A simulated GPU node. docs/simulator.md lists the commands and the description's keys."""
+import itertools
+import json
+import subprocess
+
+from .paths import GPUSIM
+from .wait import PATIENCE_S, wait_until
+
+# NVML's return codes.
+NOT_SUPPORTED, GPU_IS_LOST, RESET_REQUIRED, UNKNOWN = 3, 15, 16, 999
+
+
+def gpusim(*args):
+    result = subprocess.run(
+        [GPUSIM, *map(str, args)], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == 0, result
+    return result.stdout
+
+
+class Node:
+    """GPUs are numbered in the description's order, whatever order NVML is told to use."""
+
+    def __init__(self, directory, name, edit=None):
+        self.directory = directory
+        self.driver_root = directory / "root"
+        self.kmsg = directory / "kmsg"
+        self.flags = {
+            "driver_root_ctr_path": self.driver_root,
+            "sys_root": directory / "sys",
+            "proc_root": directory / "proc",
+        }
+        if edit:
+            description = json.loads((GPUSIM.parent / f"nodes/{name}.json").read_text())
+            edit(description)
+            name = directory.with_suffix(".json")
+            name.write_text(json.dumps(description))
+        gpusim("create", name, directory)
+        gpus = self.state()["gpus"]
+        self.uuids = [gpu["uuid"] for gpu in gpus]
+        self.bus_ids = [gpu["pci_bus_id"] for gpu in gpus]
+
+    def sim(self, *args):
+        return gpusim(self.directory, *args)
+
+    def state(self):
+        return json.loads(self.sim("show"))
+
+    def wait_until_stuck(self):
+        wait_until(lambda: self.state()["stuck"], "a call to get stuck in the driver")
+
+    def numa_file(self, index):
+        return self.flags["sys_root"] / "bus/pci/devices" / self.bus_ids[index] / "numa_node"
+
+    def nvlinks(self):
+        """{(a, b): the links that GPU a says it has to GPU b}, for every two GPUs."""
+        counts = dict.fromkeys(itertools.permutations(range(len(self.uuids)), 2), 0)
+        for index, gpu in enumerate(self.state()["gpus"]):
+            for group in (gpu.get("nvlinks") or "").split(","):
+                peer, _, count = group.partition(":")
+                if peer.isdigit():
+                    counts[index, int(peer)] += int(count)
+        return counts
+
+    def best_linked_pair(self):
+        """The UUIDs of the two GPUs with the most NVLinks that both of them report."""
+        links = self.nvlinks()
+        pair = max(links, key=lambda pair: min(links[pair], links[pair[::-1]]))
+        return {self.uuids[index] for index in pair}

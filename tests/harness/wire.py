@@ -1,0 +1,54 @@
+"""The kubelet's messages, described apart from proto/ so that a slip there cannot hide."""
+import types
+
+from google.protobuf import descriptor_pb2, message_factory
+
+Field = descriptor_pb2.FieldDescriptorProto
+SCALARS = {
+    "string": Field.TYPE_STRING,
+    "bool": Field.TYPE_BOOL,
+    "int32": Field.TYPE_INT32,
+    "int64": Field.TYPE_INT64,
+}
+
+
+def describe(package, **messages):
+    """Makes message classes. A field is "NUMBER NAME TYPE", where []TYPE is repeated."""
+    file = descriptor_pb2.FileDescriptorProto(name=package, package=package, syntax="proto3")
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for number, name, kind in map(str.split, fields):
+            label = Field.LABEL_REPEATED if kind.startswith("[]") else Field.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=int(number), label=label)
+            kind = kind.lstrip("[]")
+            field.type = SCALARS.get(kind, Field.TYPE_MESSAGE)
+            if kind not in SCALARS:
+                field.type_name = f".{package}.{kind}"
+    classes = message_factory.GetMessages([file])
+    return types.SimpleNamespace(**{name: classes[f"{package}.{name}"] for name in messages})
+
+
+v1beta1 = describe(
+    "v1beta1",
+    Empty=[],
+    Options=["1 pre_start_required bool", "2 get_preferred_allocation_available bool"],
+    RegisterRequest=[
+        "1 version string", "2 endpoint string", "3 resource_name string", "4 options Options"],
+    NumaNode=["1 id int64"],
+    Topology=["1 nodes []NumaNode"],
+    Device=["1 id string", "2 health string", "3 topology Topology"],
+    DeviceList=["1 devices []Device"],
+    Ids=["1 ids []string"],
+    Preference=["1 available []string", "2 must_include []string", "3 size int32"],
+    PreferredRequest=["1 containers []Preference"],
+    PreferredResponse=["1 containers []Ids"],
+    AllocateRequest=["1 containers []Ids"],
+    MapEntry=["1 key string", "2 value string"],
+    Mount=["1 container_path string", "2 host_path string", "3 read_only bool"],
+    DeviceSpec=["1 container_path string", "2 host_path string", "3 permissions string"],
+    CdiDevice=["1 name string"],
+    Grant=[
+        "1 envs []MapEntry", "2 mounts []Mount", "3 devices []DeviceSpec",
+        "4 annotations []MapEntry", "5 cdi_devices []CdiDevice"],
+    AllocateResponse=["1 containers []Grant"],
+)
