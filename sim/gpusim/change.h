@@ -1,0 +1,35 @@
+/* One command's change to a running node. A verb edits a copy, and queues events and log records.
+ * Nothing of it is seen before the commit, so a command that is refused changes nothing. */
+#pragma once
+
+#include "base/error.h"
+#include "state/state.h"
+
+#include <stdio.h>
+
+struct change {
+    const char *dir;
+    int fd; /* Holds the writer's lock. */
+    struct sim_state *state;
+    struct sim_node before, node;
+
+    struct sim_event *events;
+    size_t event_count;
+    FILE *log;
+    char *log_text;
+    size_t log_size;
+};
+
+/* The first opens the node in `dir`; the second makes an empty one there. */
+int change_begin(struct change *change, const char *dir, struct error *err);
+int change_begin_new(struct change *change, const char *dir, struct error *err);
+int change_commit(struct change *change, struct error *err);
+void change_clear(struct change *change);
+
+void change_add_event(struct change *change, unsigned gpu, unsigned type, unsigned data);
+
+/* Priorities of /dev/kmsg. Only the kernel can write one below 8. */
+enum log_priority { LOG_KERNEL_WARNING = 4, LOG_USER_WARNING = 12 };
+
+PRINTF_LIKE(3, 4)
+void change_log(struct change *change, enum log_priority priority, const char *format, ...);

@@ -1,0 +1,56 @@
+/* The way into every NVML function: it counts the call and applies the injected faults. */
+#pragma once
+
+#include "nvml/process.h"
+
+#define DECLARE_FUNCTION(name, ...) nvmlReturn_t name(__VA_ARGS__);
+NVML_ALL_FUNCTIONS(DECLARE_FUNCTION)
+
+/* The pointers are valid whatever the result, so an answer can be worked out before it is known
+ * to be wanted. */
+struct call {
+    nvmlReturn_t result;
+    const struct sim_node *node;
+    const struct sim_gpu *gpu;
+};
+
+/* Each may block for any time, or end the process. */
+struct call call_node(enum sim_function function);
+struct call call_gpu(enum sim_function function, nvmlDevice_t device);
+struct call call_pair(enum sim_function function, nvmlDevice_t device, nvmlDevice_t other);
+
+/* For a call that names no GPU and has been waiting: applies the faults that came meanwhile. */
+nvmlReturn_t call_resume(enum sim_function function);
+
+/* Handles follow the description's order, so they outlast a change in NVML's. */
+nvmlDevice_t handle_of(unsigned index);
+int handle_index(nvmlDevice_t device); /* SIM_NO_GPU if it is no handle. */
+
+/* The result of a call, in the order in which NVML checks. */
+static inline nvmlReturn_t call_check(struct call call, bool arguments_valid, bool supported)
+{
+    if (call.result != NVML_SUCCESS)
+        return call.result;
+    if (!arguments_valid)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    return supported ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+/* The same for a call that fills a versioned struct, which begins with its version. */
+static inline nvmlReturn_t call_check_struct(struct call call, const void *out, unsigned version,
+                                             bool supported)
+{
+    if (call.result == NVML_SUCCESS && out && *(const unsigned *)out != version)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    return call_check(call, out, supported);
+}
+
+/* Fails the call on a driver older than `branch`. */
+struct call call_since(struct call call, unsigned branch);
+
+/* Each ends a call with one value. An absent value gives NOT_SUPPORTED. */
+nvmlReturn_t answer_uint(struct call call, int64_t value, unsigned *out);
+nvmlReturn_t answer_ull(struct call call, int64_t value, unsigned long long *out);
+nvmlReturn_t answer_text(struct call call, const char *text, char *out, unsigned size);
+nvmlReturn_t answer_pci(struct call call, struct sim_address address, int64_t device_id,
+                        nvmlPciInfo_t *out);

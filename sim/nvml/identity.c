@@ -1,0 +1,129 @@
+/* What a GPU is and where it sits. */
+#include "nvml/call.h"
+
+#include <string.h>
+
+#define MIG_MAX_DEVICES 7
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned size)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetUUID, device);
+    return answer_text(call, call.gpu->uuid, out, size);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetName, device);
+    return answer_text(call, call.gpu->name, out, size);
+}
+
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *out, unsigned size)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetSerial, device);
+    return answer_text(call, call.gpu->serial, out, size);
+}
+
+nvmlReturn_t nvmlDeviceGetBoardPartNumber(nvmlDevice_t device, char *out, unsigned size)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetBoardPartNumber, device);
+    return answer_text(call, call.gpu->part_number, out, size);
+}
+
+nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t device, char *out, unsigned size)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetVbiosVersion, device);
+    return answer_text(call, call.gpu->vbios, out, size);
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetMinorNumber, device);
+    return answer_uint(call, call.gpu->minor, out);
+}
+
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetPersistenceMode, device);
+    return answer_uint(call, call.gpu->persistence_mode, out);
+}
+
+nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t device, nvmlDeviceArchitecture_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetArchitecture, device);
+    int64_t architecture = call.gpu->architecture;
+    return answer_uint(call, architecture == SIM_ABSENT ? NVML_DEVICE_ARCH_UNKNOWN : architecture,
+                       out);
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetCudaComputeCapability, device);
+    int64_t capability = call.gpu->compute_capability;
+    nvmlReturn_t result = call_check(call, major && minor, capability != SIM_ABSENT);
+    if (result == NVML_SUCCESS) {
+        *major = capability / 1000;
+        *minor = capability % 1000 / 10;
+    }
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v2(nvmlDevice_t device, nvmlPciInfo_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetPciInfo_v2, device);
+    return answer_pci(call, call.gpu->pci_bus_id, call.gpu->pci_device_id, out);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetPciInfo_v3, device);
+    return answer_pci(call, call.gpu->pci_bus_id, call.gpu->pci_device_id, out);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned words, unsigned long *out,
+                                         nvmlAffinityScope_t scope UNUSED)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetMemoryAffinity, device);
+    int64_t numa_node = call.gpu->numa_node;
+    nvmlReturn_t result = call_check(call, out && words, numa_node >= 0);
+    if (result != NVML_SUCCESS)
+        return result;
+    memset(out, 0, words * sizeof(*out));
+    if (numa_node / LONG_BIT < words)
+        out[numa_node / LONG_BIT] = 1UL << numa_node % LONG_BIT;
+    return NVML_SUCCESS;
+}
+
+/* This asks which NUMA node the GPU is, not which it is near. No simulated GPU is one. */
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *out)
+{
+    return answer_uint(call_gpu(FN_nvmlDeviceGetNumaNodeId, device), SIM_ABSENT, out);
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetMigMode, device);
+    nvmlReturn_t result = call_check(call, current && pending, call.gpu->mig_capable == 1);
+    if (result == NVML_SUCCESS)
+        *current = *pending = NVML_DEVICE_MIG_DISABLE;
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetMaxMigDeviceCount, device);
+    return answer_uint(call, call.gpu->mig_capable == 1 ? MIG_MAX_DEVICES : 0, out);
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
+                                                 nvmlDevice_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetMigDeviceHandleByIndex, device);
+    nvmlReturn_t result =
+        call_check(call, out && index < MIG_MAX_DEVICES, call.gpu->mig_capable == 1);
+    return result == NVML_SUCCESS ? NVML_ERROR_NOT_FOUND : result;
+}
+
+nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned *out)
+{
+    return answer_uint(call_gpu(FN_nvmlDeviceIsMigDeviceHandle, device), false, out);
+}

@@ -1,0 +1,24 @@
+/* What the library keeps for the process that loaded it. */
+#pragma once
+
+#include "state/state.h"
+
+/* NULL if the library is not inside a simulated node. Never NULL once initialised. */
+struct sim_state *process_state(void);
+
+/* Why there is no state. */
+nvmlReturn_t process_load_error(void);
+
+/* The version of the library file at the time it was loaded. */
+const char *process_library_version(void);
+
+/* A descriptor of its own, for locks, or -1. */
+int process_open_state(void);
+
+/* Counted, as nvmlInit and nvmlShutdown are. */
+nvmlReturn_t process_init(bool hold_gpus);
+void process_shutdown(void);
+bool process_is_initialised(void);
+
+/* Keeps the GPU's device file open until the last shutdown. */
+void process_hold_gpu(unsigned index);

@@ -1,0 +1,129 @@
+/* A simulated node as plain data, with no pointers, so that processes can share it. */
+#pragma once
+
+#include "base/util.h"
+#include "state/nvml_extras.h"
+
+#define SIM_MAX_GPUS 64
+#define SIM_MAX_LINKS 36
+#define SIM_MAX_FIELD_ID 319
+#define SIM_PCIE_DEPTH 5 /* NUMA node, host bridge, upper switch, lower switch, board. */
+#define SIM_NVSWITCHES 4
+#define SIM_NVSWITCH_DEVICE_ID 0x22A3
+
+/* A number that this GPU cannot report. The empty string means the same for text. */
+#define SIM_ABSENT INT64_MIN
+
+/* The first driver branch to have each feature. */
+enum {
+    BRANCH_FABRIC_V2 = 550,
+    BRANCH_RECOVERY_ACTION = 565,
+    BRANCH_MARGIN_TEMPERATURE = 570,
+    BRANCH_FABRIC_V3 = 580,
+    BRANCH_REPAIR_STATUS = 580,
+    BRANCH_UNREPAIRABLE_FLAG = 590,
+};
+
+#define SIM_FUNCTION_ID(name, ...) FN_##name,
+enum sim_function { NVML_ALL_FUNCTIONS(SIM_FUNCTION_ID) FN_COUNT };
+
+enum sim_library { LIBRARY_FULL, LIBRARY_OLD, LIBRARY_MINIMAL };
+enum sim_platform { PLATFORM_LINUX, PLATFORM_WSL };
+enum sim_driver { DRIVER_OK, DRIVER_ABSENT, DRIVER_NOT_LOADED, DRIVER_MISMATCH, DRIVER_NO_GPUS };
+enum sim_hang { HANG_NONE, HANG_ALONE, HANG_WITH_LOCK };
+
+/* The far end of a link, where it is not the index of a GPU. */
+enum { PEER_NONE = -1, PEER_SWITCH = -2, PEER_UNKNOWN = -3 };
+
+#define SIM_CRASH_ALWAYS UINT32_MAX
+
+/* What has been injected into one function. */
+struct sim_fault {
+    uint32_t slow_ms;
+    uint32_t crash; /* 0, SIM_CRASH_ALWAYS, or the serial number of a `crash --once`. */
+    uint32_t code;
+    uint32_t hang;
+};
+
+struct sim_link {
+    int64_t peer, state;
+    int64_t crc_errors, replay_errors, recovery_errors, effective_errors;
+};
+
+struct sim_links {
+    int64_t count;
+    struct sim_link at[SIM_MAX_LINKS];
+};
+
+struct sim_address {
+    uint32_t domain;
+    uint16_t bus, device;
+};
+
+/* Most members are a key of the same name; gpusim/keys.c has the table. */
+struct sim_gpu {
+    char name[96], uuid[96], serial[32], part_number[80], vbios[32];
+    int64_t architecture, compute_capability, minor, numa_node, mig_capable, persistence_mode;
+    struct sim_address pci_bus_id;
+    int64_t pci_device_id, pci_class, pcie_path[SIM_PCIE_DEPTH];
+    int64_t pcie_width, pcie_max_width, pcie_generation, pcie_max_generation, pcie_replays;
+
+    int64_t memory_total_mib, memory_reserved_mib, memory_used_mib, utilization_percent;
+    int64_t power_mw, power_limit_mw, clock_event_reasons;
+    int64_t temperature, memory_temperature;
+    int64_t shutdown_temperature, slowdown_temperature, memory_max_temperature, max_temperature;
+
+    int64_t ecc_mode;
+    int64_t ecc_corrected_volatile, ecc_uncorrected_volatile;
+    int64_t ecc_corrected_aggregate, ecc_uncorrected_aggregate;
+    int64_t sram_uncorrected_volatile, sram_uncorrected_aggregate, sram_threshold_exceeded;
+    int64_t retired_single_bit, retired_double_bit, retired_pending;
+    int64_t remap_corrected, remap_uncorrected, remap_pending, remap_failure;
+    int64_t channel_repair_pending, tpc_repair_pending, unrepairable;
+    int64_t recovery_action, inforom_corrupt, fabric_state, fabric_status, fabric_summary;
+
+    int64_t supported_events, lost, hidden, on_bus;
+    bool unsupported[FN_COUNT], unsupported_fields[SIM_MAX_FIELD_ID + 1];
+    struct sim_fault faults[FN_COUNT];
+    struct sim_links nvlinks;
+};
+
+struct sim_node {
+    char description[512];
+    char driver_version[32];  /* Of the kernel module. */
+    char library_version[32]; /* Of the library file now installed. */
+    char boot_id[40];
+    int64_t cuda_version, library, platform, driver;
+    uint64_t log_records; /* Since boot. */
+    uint32_t crash_serial, gpu_count;
+    uint8_t order[SIM_MAX_GPUS];
+    struct sim_fault faults[FN_COUNT]; /* For calls that name no GPU. */
+    struct sim_gpu gpus[SIM_MAX_GPUS];
+};
+
+const char *sim_function_name(enum sim_function function);
+
+/* Such as "GPU_IS_LOST", or NULL for a code that has no name. */
+const char *sim_result_name(unsigned code);
+
+/* 535 for driver 535.104.05. */
+unsigned sim_branch(const struct sim_node *node);
+
+bool sim_gpu_is_listed(const struct sim_node *node, const struct sim_gpu *gpu);
+bool sim_gpu_has_ecc(const struct sim_gpu *gpu);
+unsigned sim_gpu_switch_links(const struct sim_gpu *gpu);
+void sim_gpu_clear_volatile_ecc(struct sim_gpu *gpu);
+
+/* Takes the forms of sysfs and of NVML: 0000:3b:00.0 and 00000000:3B:00.0. */
+bool sim_address_parse(const char *text, struct sim_address *out);
+bool sim_address_equal(struct sim_address a, struct sim_address b);
+struct sim_address sim_switch_address(unsigned index);
+
+static inline int64_t sim_or_zero(int64_t value)
+{
+    return value == SIM_ABSENT ? 0 : value;
+}
+
+/* Each leaves an absent number absent. */
+void sim_put(int64_t *number, int64_t value);
+void sim_add(int64_t *number, int64_t amount);

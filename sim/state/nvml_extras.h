@@ -1,0 +1,80 @@
+/* The part of NVML that the simulator offers and gpuwarden does not use: what NVIDIA's device
+ * plugin, nvidia-smi and `gpusim record` need. Held against the real header like the rest. */
+#pragma once
+
+#include "driver/nvml_abi.h"
+
+typedef unsigned nvmlDeviceArchitecture_t;
+typedef unsigned nvmlAffinityScope_t;
+
+#define NVML_DEVICE_ARCH_KEPLER 2
+#define NVML_DEVICE_ARCH_TURING 6
+#define NVML_DEVICE_ARCH_AMPERE 7
+#define NVML_DEVICE_ARCH_HOPPER 9
+#define NVML_DEVICE_ARCH_BLACKWELL 10
+#define NVML_DEVICE_ARCH_UNKNOWN 0xFFFFFFFF
+
+#define NVML_AFFINITY_SCOPE_NODE 0
+#define NVML_DEVICE_MIG_DISABLE 0
+#define NVML_INIT_FLAG_NO_ATTACH 2
+#define NVML_NVLINK_STATE_ACTIVE 1
+#define NVML_NVLINK_STATE_SLEEP 2
+
+#define NVML_FI_DEV_ECC_SBE_VOL_TOTAL 3
+#define NVML_FI_DEV_ECC_DBE_VOL_TOTAL 4
+#define NVML_FI_DEV_ECC_SBE_AGG_TOTAL 5
+#define NVML_FI_DEV_ECC_DBE_AGG_TOTAL 6
+#define NVML_FI_DEV_REMAPPED_COR 142
+#define NVML_FI_DEV_REMAPPED_UNC 143
+#define NVML_FI_DEV_REMAPPED_PENDING 144
+#define NVML_FI_DEV_REMAPPED_FAILURE 145
+
+typedef enum {
+    NVML_GPU_RECOVERY_ACTION_NONE = 0,
+    NVML_GPU_RECOVERY_ACTION_GPU_RESET = 1,
+    NVML_GPU_RECOVERY_ACTION_NODE_REBOOT = 2,
+} nvmlDeviceGpuRecoveryAction_t;
+
+typedef struct {
+    unsigned version;
+    int marginTemperature;
+} nvmlMarginTemperature_v1_t;
+
+typedef struct {
+    unsigned version;
+    unsigned char clusterUuid[16];
+    nvmlReturn_t status;
+    unsigned cliqueId;
+    unsigned char state;
+    unsigned healthMask;
+} nvmlGpuFabricInfo_v2_t;
+
+#define nvmlMarginTemperature_v1 NVML_VERSION_OF(nvmlMarginTemperature_v1_t, 1U)
+#define nvmlGpuFabricInfo_v2 NVML_VERSION_OF(nvmlGpuFabricInfo_v2_t, 2U)
+
+const char *nvmlErrorString(nvmlReturn_t);
+
+/* clang-format off */
+#define NVML_EXTRA_FUNCTIONS(X) \
+    X(nvmlInitWithFlags, unsigned) \
+    X(nvmlShutdown, void) \
+    X(nvmlSystemGetNVMLVersion, char *, unsigned) \
+    X(nvmlSystemGetCudaDriverVersion, int *) \
+    X(nvmlDeviceGetHandleByUUID, const char *, nvmlDevice_t *) \
+    X(nvmlDeviceGetHandleByPciBusId_v2, const char *, nvmlDevice_t *) \
+    X(nvmlDeviceGetIndex, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetArchitecture, nvmlDevice_t, nvmlDeviceArchitecture_t *) \
+    X(nvmlDeviceGetCudaComputeCapability, nvmlDevice_t, int *, int *) \
+    X(nvmlDeviceGetMemoryAffinity, nvmlDevice_t, unsigned, unsigned long *, nvmlAffinityScope_t) \
+    X(nvmlDeviceGetNumaNodeId, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetMigMode, nvmlDevice_t, unsigned *, unsigned *) \
+    X(nvmlDeviceGetMaxMigDeviceCount, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetMigDeviceHandleByIndex, nvmlDevice_t, unsigned, nvmlDevice_t *) \
+    X(nvmlDeviceIsMigDeviceHandle, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetEccMode, nvmlDevice_t, nvmlEnableState_t *, nvmlEnableState_t *) \
+    X(nvmlDeviceGetMarginTemperature, nvmlDevice_t, nvmlMarginTemperature_v1_t *) \
+    X(nvmlDeviceGetCurrPcieLinkGeneration, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetPcieReplayCounter, nvmlDevice_t, unsigned *)
+/* clang-format on */
+
+#define NVML_ALL_FUNCTIONS(X) NVML_FUNCTIONS(X) NVML_EXTRA_FUNCTIONS(X)
