@@ -60,7 +60,7 @@ const struct key gpu_keys[] = {
     {GPU(vbios), &kind_text},
     {GPU(architecture), CHOICE("hopper", architectures)},
     {GPU(compute_capability), &kind_version, "9.0"},
-    {GPU(minor), NUMBER(NULL, 254)},
+    {GPU(minor), NUMBER(NULL, SIM_MAX_MINOR)},
     {GPU(numa_node), NUMBER("0", 1023), .min = -1},
     {GPU(mig_capable), FLAG("false")},
     {GPU(persistence_mode), FLAG("true")},

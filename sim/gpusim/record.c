@@ -172,7 +172,7 @@ static void record_repairs(nvmlDevice_t device, struct sim_gpu *gpu)
 static void record_fabric(nvmlDevice_t device, struct sim_gpu *gpu)
 {
     nvmlGpuFabricInfo_v3_t info = {.version = nvmlGpuFabricInfo_v3};
-    nvmlGpuFabricInfo_t old;
+    nvmlGpuFabricInfo_t old = {0};
     if (CLIENT_OK(&nvml, nvmlDeviceGetGpuFabricInfoV, device, &info)) {
         gpu->fabric_state = info.state;
         gpu->fabric_status = info.status;

@@ -29,6 +29,14 @@ static int assign_to_links(struct sim_gpu *gpu, struct assignment what, struct e
     return 0;
 }
 
+/* Minors are unique, so without a swap no series of commands could shuffle them. */
+static void swap_minor(struct sim_node *node, const struct sim_gpu *taker, int64_t vacated)
+{
+    for (struct sim_gpu *gpu = node->gpus; gpu < node->gpus + node->gpu_count; gpu++)
+        if (gpu != taker && gpu->minor == taker->minor && gpu->minor != SIM_ABSENT)
+            gpu->minor = vacated;
+}
+
 static int assign_to_gpus(struct sim_node *node, uint64_t gpus, struct assignment what,
                           struct error *err)
 {
@@ -41,8 +49,11 @@ static int assign_to_gpus(struct sim_node *node, uint64_t gpus, struct assignmen
                          node->driver_version, key->name, key->since_branch);
     FOR_EACH_BIT(i, gpus) {
         struct sim_gpu *gpu = &node->gpus[i];
+        int64_t minor = gpu->minor;
         if ((key ? assign(key, gpu, what, err) : assign_to_links(gpu, what, err)) < 0)
             return error_wrap(err, "GPU %u", (unsigned)i);
+        if (bit_count(gpus) == 1)
+            swap_minor(node, gpu, minor);
     }
     return 0;
 }

@@ -134,17 +134,12 @@ static void update_pci_device(struct tree *tree, struct pci_device was, struct p
     put_text(tree, pci_path(now.address, "vendor").text, "0x10de\n");
 }
 
-/* Negative if the GPU has no device file. */
-static int64_t minor_of(const struct sim_node *node, unsigned index)
+static bool has_minor(const struct sim_node *node, int minor)
 {
-    return gpu_device(node, index).present ? node->gpus[index].minor : SIM_ABSENT;
-}
-
-static void set_gpu_device_file(struct tree *tree, int64_t minor, bool present)
-{
-    AUTO_FREE char *device = xasprintf("nvidia%lld", (long long)minor);
-    if (minor >= 0)
-        set_device_file(tree, device, present);
+    for (unsigned i = 0; i < node->gpu_count; i++)
+        if (gpu_device(node, i).present && node->gpus[i].minor == minor)
+            return true;
+    return false;
 }
 
 static bool has_module(const struct sim_node *node)
@@ -185,13 +180,14 @@ int tree_update(const char *dir, const struct sim_node *before, const struct sim
     if (!text_equal(before->boot_id, node->boot_id))
         put_text(&tree, "proc/sys/kernel/random/boot_id", "%s\n", node->boot_id);
     update_driver_files(&tree, before, node);
-    for (unsigned i = 0; i < node->gpu_count; i++) {
-        update_pci_device(&tree, gpu_device(before, i), gpu_device(node, i));
-        if (minor_of(before, i) != minor_of(node, i)) {
-            set_gpu_device_file(&tree, minor_of(before, i), false);
-            set_gpu_device_file(&tree, minor_of(node, i), true);
+    for (int minor = 0; minor <= SIM_MAX_MINOR; minor++) {
+        if (has_minor(before, minor) != has_minor(node, minor)) {
+            AUTO_FREE char *device = xasprintf("nvidia%d", minor);
+            set_device_file(&tree, device, has_minor(node, minor));
         }
     }
+    for (unsigned i = 0; i < node->gpu_count; i++)
+        update_pci_device(&tree, gpu_device(before, i), gpu_device(node, i));
     for (unsigned i = 0; i < SIM_NVSWITCHES; i++)
         update_pci_device(&tree, switch_device(before, i), switch_device(node, i));
     return tree.result;

@@ -13,7 +13,7 @@ static const struct field {
     unsigned id;
     nvmlValueType_t type;
     enum scope scope;
-    size_t offset;
+    unsigned offset;
     unsigned since_branch;
 } fields[] = {
     {NVML_FI_DEV_ECC_SBE_VOL_TOTAL, ULL, OF_ECC, GPU(ecc_corrected_volatile)},

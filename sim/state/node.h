@@ -6,6 +6,7 @@
 
 #define SIM_MAX_GPUS 64
 #define SIM_MAX_LINKS 36
+#define SIM_MAX_MINOR 254 /* The next is nvidiactl's. */
 #define SIM_MAX_FIELD_ID 319
 #define SIM_PCIE_DEPTH 5 /* NUMA node, host bridge, upper switch, lower switch, board. */
 #define SIM_NVSWITCHES 4
