@@ -1,0 +1,92 @@
+# shellcheck shell=bash
+# What a scene is written with. A scene is a script that takes the build directory.
+
+# shellcheck source=sim/kubelet/rig.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../kubelet/rig.sh"
+
+attended=0 bold='' dim='' red='' green='' cyan='' plain='' shown='' uuids=()
+[[ ! -t 1 ]] || attended=1
+if ((attended)) && [[ -z ${NO_COLOR:-} && ${TERM:-dumb} != dumb ]]; then
+    bold=$'\e[1m' dim=$'\e[2m' red=$'\e[31m' green=$'\e[32m' cyan=$'\e[36m' plain=$'\e[0m'
+fi
+
+# pause SECONDS: time to read, if anyone is reading.
+pause() {
+    ((attended)) || return 0
+    if [[ -t 0 ]]; then
+        read -rs -t "$1" || true
+    else
+        sleep "$1"
+    fi
+}
+
+# scene BUILD NODE TITLE: starts the agent on a new simulated node, and fills $uuids by GPU index.
+scene() {
+    printf '\n%s━━ %s%s ━━%s\n' "$bold$cyan" "${DEMO_PLACE:+$DEMO_PLACE  }" "$3" "$plain"
+    rig_open "$1"
+    rig_simulate "$2"
+    kubelet_start
+    agent_start
+    kubelet list
+    mapfile -t uuids < <(gpuwarden status --json | json-table gpus uuid)
+}
+
+say() {
+    echo
+    fold -s -w 96 <<<"$*"
+    pause 1
+}
+
+# show COMMAND...: runs it for the audience. Leaves its output in $shown, and gives its status.
+show() {
+    local status=0 color=()
+    printf '\n  %s$ %s%s\n' "$bold" "$*" "$plain"
+    # Its output goes through a pipe on the way to the terminal.
+    [[ -z $bold || $1 != gpuwarden ]] || color=(--color always)
+    shown=$("$@" "${color[@]}" 2>&1) || status=$?
+    if [[ -n $shown ]]; then
+        echo "  ${shown//$'\n'/$'\n'  }"
+        pause 1.5
+    fi
+    return "$status"
+}
+
+# show_kubelet COMMAND...: the same for the stand-in, with each GPU's index beside its UUID.
+show_kubelet() {
+    local word words
+    printf '\n  %skubelet> %s%s\n' "$bold" "$*" "$plain"
+    if ! kubelet_try "$@"; then
+        fold -s -w 94 <<<"$reply" | while read -r line; do echo "  $red$line$plain"; done
+        pause 1
+        return 1
+    fi
+    read -ra words <<<"$reply"
+    for word in "${words[@]}"; do
+        case $word in
+        device=*) ;; # The pod's variables say the same.
+        *=Unhealthy) echo "  $red$word$plain  $dim# GPU $(indexes_in "$word")$plain" ;;
+        *) echo "  $word  $dim# GPU $(indexes_in "$word")$plain" ;;
+        esac
+    done
+    pause 0.7
+}
+
+# indexes_in TEXT: the GPUs whose UUIDs are in the text, as "1+3".
+indexes_in() {
+    local i found=() IFS=+
+    for i in "${!uuids[@]}"; do
+        [[ $1 != *"${uuids[i]}"* ]] || found+=("$i")
+    done
+    echo "${found[*]}"
+}
+
+# outcome CLAIM COMMAND...: the demo ends here unless the command succeeds.
+outcome() {
+    if "${@:2}"; then
+        echo "  $green✓ $1$plain"
+    else
+        echo "  $red✗ This should hold, and does not: $1$plain" >&2
+        exit 1
+    fi
+    pause 0.7
+}

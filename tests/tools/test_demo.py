@@ -1,0 +1,60 @@
+"""The demo, played as `make demo` plays it."""
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+
+from harness.paths import BUILD, ROOT
+from harness.processes import children, is_running
+from harness.wait import PATIENCE_S, wait_until
+
+DEMO = [ROOT / "sim/demo/run", BUILD]
+
+
+def descendants(pid):
+    return [other for child in children(pid) for other in (child, *descendants(child))]
+
+
+def test_demo_runs_to_its_end_and_shows_each_outcome(workdir):
+    demo = subprocess.run(
+        DEMO, env={**os.environ, "TMPDIR": workdir}, capture_output=True, text=True, timeout=240)
+
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert "$ gpuwarden topology" in demo.stdout
+    assert re.search(r"✓ It got GPUs (?!0\+1)\d\+\d, the best pair", demo.stdout)
+    assert "UncorrectableEcc" in demo.stdout
+    assert re.search(r"=Unhealthy +# GPU 1$", demo.stdout, re.MULTILINE)
+    assert "None was given the broken GPU" in demo.stdout
+    assert "Every outcome held" in demo.stdout
+    assert "\x1b" not in demo.stdout
+    assert list(workdir.iterdir()) == []
+
+
+def test_demo_leaves_nothing_behind_after_ctrl_c(workdir):
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    demo = subprocess.Popen(
+        ["env", "--default-signal=INT", f"TMPDIR={workdir}", *DEMO],
+        stdin=terminal, stdout=terminal, stderr=terminal, start_new_session=True)
+    shown = bytearray()
+
+    def in_first_scene():
+        with contextlib.suppress(BlockingIOError):
+            shown.extend(os.read(screen, 65536))
+        return b"gpuwarden topology" in shown
+
+    try:
+        wait_until(in_first_scene, "the first scene")
+        started = descendants(demo.pid)
+    finally:
+        os.killpg(demo.pid, signal.SIGINT)
+        demo.wait(PATIENCE_S)
+        os.close(screen)
+        os.close(terminal)
+
+    assert demo.returncode != 0
+    assert len(started) >= 4, "the scene, the stand-in, the agent and its probe"
+    wait_until(lambda: not any(map(is_running, started)), "the demo's processes to end")
+    assert list(workdir.iterdir()) == []
