@@ -1,0 +1,131 @@
+"""The hardware suite's bundle, unpacked away from the sources and run on the simulator."""
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness.paths import BUILD, GPUSIM, ROOT
+
+# All that the suite may expect of a GPU machine.
+TOOLS = """awk bash cat cp date dirname head ln ls mkdir mkfifo mktemp realpath rm sleep sort tail
+    tee tr uname wc""".split()
+
+# The layout of `nvidia-smi topo -m`, which the simulator lacks. GPU 3's row has the link to vary.
+MATRIX = """\
+\t\x1b[4mGPU0\tGPU1\tGPU2\tGPU3\tNIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m
+GPU0\t X \tNV6\tNV6\tNV6\tPIX\t0-31\t0\t\tN/A
+GPU1\tNV6\t X \tNV6\tNV6\tNODE\t0-31\t0\t\tN/A
+GPU2\tNV6\tNV6\t X \tNV6\tSYS\t32-63\t1\t\tN/A
+GPU3\tNV6\t{link}\tNV6\t X \tSYS\t32-63\t1\t\tN/A
+NIC0\tPIX\tNODE\tSYS\tSYS\t X \t\t\t\t
+
+Legend:
+
+  X    = Self
+  NV#  = Connection traversing a bonded set of # NVLinks
+"""
+
+
+@pytest.fixture(scope="module")
+def suite(tmp_path_factory):
+    home = tmp_path_factory.mktemp("gpu machine")
+    archive = home / "suite.tar.gz"
+    subprocess.run([ROOT / "tests/hardware/bundle", BUILD, archive], check=True)
+    subprocess.run(["tar", "-C", home, "-xf", archive], check=True)
+    return home / "gpuwarden-hardware-suite"
+
+
+@pytest.fixture
+def run_suite(suite, workdir):
+    tools = workdir / "tools"
+    tools.mkdir()
+    for name in TOOLS:
+        (tools / name).symlink_to(shutil.which(name))
+
+    def run(*options):
+        return subprocess.run(
+            [suite / "run", "--out", workdir / "results", *options], cwd=workdir,
+            env={**os.environ, "PATH": tools, "TMPDIR": workdir},
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=280)
+
+    return run
+
+
+@pytest.fixture
+def make_smi(workdir):
+    """make_smi(COMMAND): an nvidia-smi that runs this shell command."""
+    def make(command):
+        smi = workdir / "nvidia-smi"
+        smi.write_text(f"#!/bin/bash\n{command}\n")
+        smi.chmod(0o755)
+        return smi
+
+    return make
+
+
+def tally(result):
+    last = re.fullmatch(r"(\d+) passed, (\d+) failed", result.stdout.splitlines()[-1])
+    assert last, result.stdout
+    return int(last[1]), int(last[2])
+
+
+def test_suite_passes_on_the_simulator_and_says_so(run_suite, workdir):
+    has_driver = os.path.exists("/proc/driver/nvidia")
+    result = run_suite(*(["--simulate", "h100x8"] if has_driver else []))
+
+    passed, failed = tally(result)
+    assert (result.returncode, failed) == (0, 0), result.stdout
+    assert passed >= 20
+    assert "against the SIMULATOR" in result.stdout
+    assert (workdir / "results/report.txt").read_text() == result.stdout
+    assert "PSS of the probe" in (workdir / "results/footprint/figures.tsv").read_text()
+    assert "H100" in (workdir / "results/recording/node.json").read_text()
+    assert sorted(path.name for path in workdir.iterdir()) == ["results", "tools"]
+
+
+@pytest.mark.parametrize("node", ["k80", "consumer"])
+def test_suite_accepts_readings_that_a_gpu_lacks(run_suite, node):
+    result = run_suite("--simulate", node, "--only", "readings")
+
+    assert result.returncode == 0, result.stdout
+    assert "unknown to gpuwarden and nvidia-smi alike" in result.stdout
+
+
+@pytest.mark.parametrize("check, script, complaint", [
+    pytest.param("inventory", "s/H100/A100/", "A100", id="name"),
+    pytest.param("inventory", "$d", "only in gpuwarden.tsv", id="count"),
+    pytest.param("readings", "s/, 81559$/, 40960/", "nvidia-smi 40960", id="memory"),
+    pytest.param("readings", r"s/, 81559$/, [N\/A]/", "nvidia-smi [N/A]", id="unknown"),
+])
+def test_suite_fails_when_nvidia_smi_disagrees(
+        run_suite, make_smi, workdir, check, script, complaint):
+    subprocess.run([GPUSIM, "create", "h100x8", workdir / "twin"], check=True)
+    smi = make_smi(
+        f"{workdir}/twin/root/usr/bin/nvidia-smi \"$@\" | {shutil.which('sed')} '{script}'")
+
+    result = run_suite("--simulate", "h100x8", "--only", check, "--nvidia-smi", smi)
+
+    assert (result.returncode, tally(result)[1]) == (1, 1), result.stdout
+    assert complaint in result.stdout
+
+
+@pytest.mark.parametrize("link, failed", [("NV6", 0), ("NV4", 1), ("SYS", 1)])
+def test_suite_compares_links_with_the_topology_matrix(run_suite, make_smi, link, failed):
+    smi = make_smi(f"printf %s '{MATRIX.format(link=link)}'")
+
+    result = run_suite("--simulate", "h100x4", "--only", "topology", "--nvidia-smi", smi)
+
+    assert tally(result) == (1 - failed, failed), result.stdout
+    assert (f"GPU1 GPU3 {link}" in result.stdout) == bool(failed)
+
+
+def test_suite_gives_up_on_a_hung_nvidia_smi(run_suite, make_smi):
+    hung = make_smi("exec sleep 600")
+
+    result = run_suite(
+        "--simulate", "t4", "--only", "inventory", "--nvidia-smi", hung, "--deadline", "1")
+
+    assert (result.returncode, tally(result)) == (1, (0, 1))
+    assert "gave no answer within 1s" in result.stdout
