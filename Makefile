@@ -11,7 +11,7 @@ MAKEFLAGS += --no-print-directory
 
 # $(call build,DIR,CMAKE-FLAGS)
 define build
-@cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+@cmake -S . -B $(1) $(2) $(CMAKE_FLAGS) >/dev/null
 @cmake --build $(1) --parallel $(JOBS)
 endef
 

@@ -95,8 +95,6 @@ def start_agent(workdir):
             defaults = {"state_dir": workdir / "state", "kubelet_dir": workdir / "kubelet"}
             agent = Agent(node, workdir / f"agent-{len(agents)}.log", **{**defaults, **options})
             agents.append(agent)
-            # pytest shows this only if the test fails.
-            cleanup.callback(lambda: print(agent.log_file.read_text(errors="replace")))
             cleanup.callback(agent.close)
             return agent
 

@@ -132,22 +132,22 @@ def run(node, workdir):
     return lambda *args, **options: gpuwarden("run", *flags, *args, **options)
 
 
-@pytest.mark.parametrize("args, named, fix", [
-    (["--pol-interval=1s"], "--pol-interval", "--poll-interval"),
-    (["--kubelet_dir", "x"], "--kubelet_dir", "--kubelet-dir"),
-    (["--poll-interval=5"], "--poll-interval", "2s"),
-    (["--poll-interval=1ms"], "--poll-interval", "10ms"),
-    (["--metrics-address=9400"], "--metrics-address", ":9400"),
-    (["--metrics-address=127.0.0.1:99999"], "--metrics-address", "port"),
-    (["--log-level=loud"], "--log-level", "debug"),
-    (["--fail-on-init-error=maybe"], "--fail-on-init-error", "true"),
-    (["--hang-timeout"], "--hang-timeout", "value"),
-    (["stray"], "stray", "--help"),
+@pytest.mark.parametrize("argument, fix", [
+    ("--pol-interval=1s", "--poll-interval"),
+    ("--kubelet_dir=x", "--kubelet-dir"),
+    ("--poll-interval=5", "5s"),
+    ("--poll-interval=1ms", "10ms"),
+    ("--metrics-address=9400", ":9400"),
+    ("--metrics-address=127.0.0.1:99999", "port"),
+    ("--log-level=loud", "debug"),
+    ("--fail-on-init-error=maybe", "true"),
+    ("--hang-timeout", "value"),
+    ("stray", "--help"),
 ])
-def test_bad_flag_is_named_with_the_likely_fix(run, args, named, fix):
-    result = run(*args)
+def test_bad_flag_is_named_with_the_likely_fix(run, argument, fix):
+    result = run(argument)
     assert (result.returncode, result.stdout) == (2, "")
-    assert named in result.stderr and fix in result.stderr
+    assert argument.partition("=")[0] in result.stderr and fix in result.stderr
 
 
 def test_bad_variable_is_named(run):

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness.cli import Terminal, as_flags, gpuwarden
+from harness.node import per_gpu
 from harness.wait import wait_until
 
 COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
@@ -198,7 +199,7 @@ def test_topology_shows_both_directions_of_every_pair(make_node, ask, source):
 
 
 def test_hostile_gpu_name_stays_text_on_the_terminal_and_in_json(make_node, ask):
-    run = ask(make_node(edit=lambda node: node["gpus"][0].update(name=HOSTILE_NAME)))
+    run = ask(make_node(edit=per_gpu("name", [HOSTILE_NAME])))
     assert json.loads(run("status", "--json").stdout)["gpus"][0]["name"].startswith('a"b\\c')
     for command in ("status", "topology"):
         output = run(command).stdout
@@ -206,7 +207,7 @@ def test_hostile_gpu_name_stays_text_on_the_terminal_and_in_json(make_node, ask)
 
 
 def test_hostile_gpu_name_stays_text_in_metrics_and_the_log(make_node, serve):
-    node = make_node(edit=lambda node: node["gpus"][0].update(name=HOSTILE_NAME))
+    node = make_node(edit=per_gpu("name", [HOSTILE_NAME]))
     node.sim("ecc", 0)
     agent, _ = serve(node, log_level="debug")
     name = agent.metrics().labels("gpu_info", uuid=node.uuids[0])["name"]

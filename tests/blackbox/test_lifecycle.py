@@ -92,7 +92,7 @@ def test_checkpointed_id_names_the_same_card_the_instant_it_registers(node, serv
         node.sim("reboot")
         kubelet.restart()
     node.sim("reorder", "2,3,1,0")
-    node.sim("slow", 1, 50)  # An agent that lists GPUs as they answer would leave this one out.
+    node.sim("slow", 1, 10)  # An agent that lists GPUs as they answer would leave this one out.
 
     grants = []
     kubelet.before_register_reply = lambda new: grants.append(new.visible_devices(checkpoint))

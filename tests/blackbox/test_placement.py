@@ -3,20 +3,11 @@ import itertools
 
 import pytest
 
-from harness.node import GPU_IS_LOST, NOT_SUPPORTED, UNKNOWN
+from harness.node import GPU_IS_LOST, NOT_SUPPORTED, UNKNOWN, per_gpu
 
 
 def ids(node, *indexes):
     return sorted(node.uuids[index] for index in indexes)
-
-
-def linked(*nvlinks):
-    """An edit that gives the GPUs, in order, these NVLinks."""
-    def edit(description):
-        for gpu, links in zip(description["gpus"], nvlinks):
-            gpu["nvlinks"] = links
-
-    return edit
 
 
 def assert_every_request_is_met(node, plugin):
@@ -38,14 +29,14 @@ def test_incident_3_one_sided_links_give_the_pair_that_both_ends_vouch_for(make_
 
 @pytest.mark.parametrize("back, best", [("0:5", (0, 1)), ("none:6", (2, 3))], ids=["five", "none"])
 def test_pair_is_as_good_as_its_weaker_direction(make_node, serve, back, best):
-    node = make_node("h100x4", linked("1:6", back, "3:2", "2:2"))
+    node = make_node("h100x4", per_gpu("nvlinks", ["1:6", back, "3:2", "2:2"]))
     _, plugin = serve(node)
     assert plugin.prefer(2) == ids(node, *best)
     assert_every_request_is_met(node, plugin)
 
 
 def test_bridged_pair_beats_pcie_neighbours(make_node, serve):
-    node = make_node("v100x4", linked("2:4", "3:4", "0:4", "1:4"))
+    node = make_node("v100x4", per_gpu("nvlinks", ["2:4", "3:4", "0:4", "1:4"]))
     _, plugin = serve(node)
     assert plugin.prefer(2) in (ids(node, 0, 2), ids(node, 1, 3))
     assert plugin.prefer(2, must_include=ids(node, 3)) == ids(node, 1, 3)

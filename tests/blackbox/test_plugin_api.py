@@ -3,7 +3,7 @@ import pytest
 
 from harness.http2 import RawClient, frame
 from harness.kubelet import environment
-from harness.node import NOT_SUPPORTED
+from harness.node import NOT_SUPPORTED, per_gpu
 from harness.wire import v1beta1
 
 
@@ -121,11 +121,9 @@ def test_unknown_numa_node_gives_no_hint(node, serve, content):
     assert not plugin.fenced
 
 
-def test_device_node_follows_the_minor_number_not_the_index(node, serve):
+def test_device_node_follows_the_minor_number_not_the_index(make_node, serve):
     minors = [2, 3, 0, 1]
-    for index, minor in enumerate(minors):
-        node.sim("set", index, f"minor={minor}")
-    agent, _ = serve(node)
+    agent, _ = serve(make_node(edit=per_gpu("minor", minors)))
     metrics = agent.metrics()
     assert [metrics.labels("gpu_info", index=str(index))["device_node"] for index in range(4)] == [
         f"/dev/nvidia{minor}" for minor in minors]

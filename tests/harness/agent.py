@@ -13,6 +13,7 @@ from .metrics import Metrics
 from .paths import GPUWARDEN
 from .wait import PATIENCE_S, wait_until
 
+SHOWN_LOG_CHARACTERS = 10_000
 LOGFMT_PAIR = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
 
 
@@ -86,9 +87,12 @@ class Agent:
             if self._process:
                 self._process.kill()
                 self._process.wait()
-        text = self.log_file.read_text(errors="replace")
-        assert not SANITIZER_REPORT.search(text), text
-        assert self._probe_may_crash or 'msg="probe crashed"' not in text, text
+            text = self.log_file.read_text(errors="replace")
+            print(text[-SHOWN_LOG_CHARACTERS:])  # pytest shows this only if the test fails.
+        if report := SANITIZER_REPORT.search(text):
+            raise AssertionError(text[report.start():][:SHOWN_LOG_CHARACTERS])
+        if 'msg="probe crashed"' in text and not self._probe_may_crash:
+            raise AssertionError("the probe crashed")
 
     def _check_running(self):
         if self._process and self._process.poll() is not None:

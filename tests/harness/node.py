@@ -17,6 +17,15 @@ def gpusim(*args):
     return result.stdout
 
 
+def per_gpu(key, values):
+    """An edit of a description that gives the first GPUs, in order, these values."""
+    def edit(description):
+        for gpu, value in zip(description["gpus"], values):
+            gpu[key] = value
+
+    return edit
+
+
 class Node:
     """GPUs are numbered in the description's order, whatever order NVML is told to use."""
 
