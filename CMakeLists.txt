@@ -64,7 +64,7 @@ target_include_directories(warden_base PUBLIC src)
 target_link_libraries(warden_base PUBLIC warden_proto ${LIB_event_extra} ${LIB_event_core}
     ${LIB_nghttp2} ${LIB_jansson} Threads::Threads m)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(REMOVE_ITEM sources ${base_sources} ${CMAKE_SOURCE_DIR}/src/cli/main.c)
 add_library(warden STATIC ${sources})
 target_compile_definitions(warden PUBLIC GPUWARDEN_VERSION="${PROJECT_VERSION}")

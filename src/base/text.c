@@ -150,6 +150,13 @@ bool text_to_duration_ms(const char *text, int64_t *out)
     return true;
 }
 
+struct short_text text_int(int64_t number)
+{
+    struct short_text out;
+    TEXT_FORMAT(out.text, "%" PRId64, number);
+    return out;
+}
+
 struct short_text text_duration(int64_t ms)
 {
     struct short_text out;

@@ -44,6 +44,7 @@ struct short_text {
     char text[40];
 };
 
+struct short_text text_int(int64_t number);
 struct short_text text_duration(int64_t ms);  /* "250ms", "1.5s", "3m20s", "2d4h" */
 struct short_text text_time(int64_t wall_ms); /* RFC 3339, in UTC */
 

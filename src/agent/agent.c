@@ -1,0 +1,211 @@
+#include "agent/agent.h"
+
+#include "agent/lock.h"
+#include "agent/monitor.h"
+#include "agent/serving.h"
+#include "base/log.h"
+#include "base/timer.h"
+#include "control/control.h"
+#include "control/view.h"
+#include "metrics/http.h"
+
+#include <errno.h>
+#include <signal.h>
+
+/* In a rolling update the GPUs are off offer from the old agent's exit until we notice it. */
+enum { LOCK_RETRY_MS = 20 };
+
+static const int stop_signals[] = {SIGTERM, SIGINT, SIGQUIT};
+
+struct agent {
+    const struct settings *settings;
+    struct event_base *base;
+    struct event *on_stop_signal[ARRAY_LEN(stop_signals)];
+    struct timer upkeep, lock_retry;
+    struct error failure; /* Why the loop was stopped; its code is 0 for a signal. */
+
+    int lock_fd;
+    struct monitor *monitor;
+    struct http *http;
+    struct control *control; /* This and the next are only for the holder of the lock. */
+    struct serving *serving;
+    int http_failure, control_failure; /* The codes last logged. */
+};
+
+static void take_snapshot(struct snapshot *out, void *context)
+{
+    const struct agent *agent = context;
+    monitor_snapshot(agent->monitor, out);
+    /* Standing by counts as ready, or a rollout that waits for us to stop the old one would stall.
+     */
+    if (agent->serving)
+        serving_describe(agent->serving, out);
+    else if (out->is_ready)
+        TEXT_FORMAT(out->state, "standing by: another agent holds the lock in %s",
+                    agent->settings->state_dir);
+}
+
+static json_t *on_control_request(const json_t *request, void *context, struct error *err)
+{
+    const char *command = json_get_text(request, "command");
+    struct snapshot snapshot;
+    take_snapshot(&snapshot, context);
+    if (text_equal(command, "status"))
+        return view_status(&snapshot);
+    if (text_equal(command, "topology"))
+        return view_topology(&snapshot);
+    error_set(err, -EINVAL, "this agent, version " GPUWARDEN_VERSION ", has no command \"%.40s\"",
+              command);
+    return NULL;
+}
+
+static void on_update(void *context)
+{
+    struct agent *agent = context;
+    struct snapshot snapshot;
+    monitor_snapshot(agent->monitor, &snapshot);
+
+    if (agent->settings->fail_on_init_error && !snapshot.node->has_inventory &&
+        monitor_has_no_driver(agent->monitor)) {
+        error_set(&agent->failure, -ENODEV, "%s; exiting, because --fail-on-init-error is set",
+                  *snapshot.node->driver.problem ? snapshot.node->driver.problem : snapshot.state);
+        event_base_loopbreak(agent->base);
+    } else if (agent->serving) {
+        serving_update(agent->serving, &snapshot);
+    }
+}
+
+/* Neither endpoint is worth a GPU, so a failure is logged, once, and tried again. */
+static void note_failure(int *last_code, const struct error *err, const char *message,
+                         const char *next)
+{
+    if (*last_code != err->code)
+        log_warn(message, "cause", err->text, "next", next);
+    *last_code = err->code;
+}
+
+static void open_http(struct agent *agent)
+{
+    struct error err;
+    if (agent->http || !*agent->settings->metrics_address)
+        return;
+    if (http_new(agent->base, agent->settings->metrics_address,
+                 (struct snapshot_source){take_snapshot, agent}, &agent->http, &err) < 0)
+        note_failure(&agent->http_failure, &err, "cannot serve metrics",
+                     "keep trying, and serve GPUs meanwhile; --metrics-address picks another port");
+    else
+        log_info("serving metrics", "address", http_address(agent->http));
+}
+
+static void open_control(struct agent *agent)
+{
+    struct error err;
+    if (agent->control && control_is_reachable(agent->control))
+        return;
+    control_free(STEAL(agent->control));
+    if (control_new(agent->base, agent->settings->state_dir, on_control_request, agent,
+                    &agent->control, &err) < 0)
+        note_failure(&agent->control_failure, &err, "cannot open the control socket",
+                     "keep trying; until then the commands cannot reach this agent");
+}
+
+static void on_upkeep(void *context)
+{
+    struct agent *agent = context;
+    open_http(agent);
+    if (agent->serving) {
+        open_control(agent);
+        serving_check(agent->serving);
+    }
+}
+
+static void try_to_take_over(void *context)
+{
+    struct agent *agent = context;
+    bool was_waiting = timer_is_set(&agent->lock_retry);
+    if (agent->lock_fd >= 0 && !lock_try(agent->lock_fd)) {
+        if (!was_waiting) {
+            log_info("waiting for the lock", "dir", agent->settings->state_dir, "next",
+                     "take over when the agent that holds it exits");
+            timer_every(&agent->lock_retry, LOCK_RETRY_MS);
+        }
+        return;
+    }
+    if (was_waiting)
+        log_info("took over the lock");
+    timer_stop(&agent->lock_retry);
+    agent->serving = serving_new(agent->base, agent->settings);
+    on_upkeep(agent);
+    on_update(agent);
+}
+
+static void on_stop(evutil_socket_t number, UNUSED short what, void *context)
+{
+    struct agent *agent = context;
+    log_info("stopping", "signal", strsignal(number));
+    event_base_loopbreak(agent->base);
+}
+
+static int agent_init(struct agent *agent, struct error *err)
+{
+    const struct settings *settings = agent->settings;
+    agent->lock_fd = lock_open(settings->state_dir, err);
+    if (agent->lock_fd == -EROFS || agent->lock_fd == -ENOSPC || agent->lock_fd == -EDQUOT) {
+        log_warn("cannot take the lock", "cause", err->text, "next", "serve GPUs without it");
+    } else if (agent->lock_fd < 0) {
+        TEXT_APPEND(err->text, "; give --state-dir a directory that this user can write to");
+        return err->code;
+    }
+
+    agent->base = timer_new_loop();
+    if (!agent->base)
+        return error_from_errno(err, "create the event loop");
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
+        agent->on_stop_signal[i] = must(evsignal_new(agent->base, stop_signals[i], on_stop, agent));
+        event_add(agent->on_stop_signal[i], NULL);
+    }
+
+    log_info("starting", "version", GPUWARDEN_VERSION);
+    agent->monitor =
+        monitor_new(agent->base, &(struct monitor_spec){settings, true, on_update, agent});
+    timer_init(&agent->lock_retry, agent->base, try_to_take_over, agent);
+    timer_init(&agent->upkeep, agent->base, on_upkeep, agent);
+    timer_every(&agent->upkeep, settings_retry_ms(settings));
+    open_http(agent);
+    try_to_take_over(agent);
+    return 0;
+}
+
+static void agent_clear(struct agent *agent)
+{
+    serving_free(agent->serving);
+    control_free(agent->control);
+    http_free(agent->http);
+    monitor_free(agent->monitor);
+    close_at(&agent->lock_fd); /* Last, so that our successor finds every socket free. */
+
+    timer_clear(&agent->upkeep);
+    timer_clear(&agent->lock_retry);
+    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
+        if (agent->on_stop_signal[i])
+            event_free(agent->on_stop_signal[i]);
+    }
+    if (agent->base)
+        event_base_free(agent->base);
+}
+
+int agent_run(const struct settings *settings, struct error *err)
+{
+    struct agent agent = {.settings = settings};
+    log_init(settings->log_level);
+    int r = agent_init(&agent, err);
+    if (r == 0) {
+        event_base_dispatch(agent.base);
+        *err = agent.failure;
+        r = err->code;
+    }
+    agent_clear(&agent);
+    return r;
+}

@@ -1,0 +1,7 @@
+/* The agent: one event loop that never blocks, and holds no descriptor of the driver's. */
+#pragma once
+
+#include "config/settings.h"
+
+/* Runs until SIGTERM, SIGINT or SIGQUIT, and then returns 0. */
+int agent_run(const struct settings *settings, struct error *err);

@@ -1,0 +1,31 @@
+/* A child process that runs this same binary in another role. It is never waited for in a way
+ * that blocks, because one that is stuck in the driver cannot die. */
+#pragma once
+
+#include "base/error.h"
+
+#include <event2/event.h>
+
+enum { CHILD_FIRST_FD = 3, CHILD_MAX_FDS = 4 };
+
+struct child;
+
+struct child_spec {
+    const char *const *argv;
+    const int *fds; /* The child finds copies of these from CHILD_FIRST_FD up. */
+    size_t fd_count;
+    bool keeps_stderr; /* Otherwise it gets /dev/null, as stdin and stdout always do. */
+    void (*on_exit)(int wait_status, void *context); /* May free the child. */
+    void *context;
+};
+
+int child_start(struct event_base *base, const struct child_spec *spec, struct child **out,
+                struct error *err);
+int child_pid(const struct child *child);
+void child_kill(struct child *child);
+
+/* Kills a child that still runs, and leaves it to be reaped by init once we exit. */
+void child_free(struct child *child);
+
+/* For the child itself: takes a process name, and ends when its parent does. */
+void child_become(const char *name);

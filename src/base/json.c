@@ -1,0 +1,60 @@
+#include "base/json.h"
+
+#include "base/text.h"
+
+void json_put_text(json_t *object, const char *key, const char *text)
+{
+    if (!text || !*text)
+        return;
+    AUTO_FREE char *clean = xstrdup(text);
+    text_clean(clean, strlen(clean) + 1);
+    json_object_set_new(object, key, json_string(clean));
+}
+
+void json_put_int(json_t *object, const char *key, int64_t number)
+{
+    json_object_set_new(object, key, json_integer(number));
+}
+
+void json_put_bool(json_t *object, const char *key, bool flag)
+{
+    json_object_set_new(object, key, json_boolean(flag));
+}
+
+json_t *json_put_object(json_t *object, const char *key)
+{
+    json_t *inner = must(json_object());
+    json_object_set_new(object, key, inner);
+    return inner;
+}
+
+json_t *json_put_array(json_t *object, const char *key)
+{
+    json_t *inner = must(json_array());
+    json_object_set_new(object, key, inner);
+    return inner;
+}
+
+json_t *json_add_object(json_t *array)
+{
+    json_t *inner = must(json_object());
+    json_array_append_new(array, inner);
+    return inner;
+}
+
+const char *json_get_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t json_get_int(const json_t *object, const char *key, int64_t absent)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_integer(value) ? json_integer_value(value) : absent;
+}
+
+bool json_get_bool(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}

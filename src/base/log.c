@@ -1,0 +1,78 @@
+#include "base/log.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+enum { VALUE_MAX_BYTES = 640 };
+
+const char *const log_level_names[] = {"debug", "info", "warn", "error", NULL};
+
+static enum log_level lowest_level = LOG_LEVEL_OFF;
+static int log_fd = STDERR_FILENO;
+static bool is_socket;
+static int64_t dropped_lines;
+
+/* A pipe takes this much whole or not at all. */
+struct line {
+    char bytes[PIPE_BUF];
+    size_t length;
+};
+
+void log_init(enum log_level lowest)
+{
+    struct stat info;
+    lowest_level = lowest;
+    if (fstat(STDERR_FILENO, &info) < 0)
+        return;
+    is_socket = S_ISSOCK(info.st_mode);
+    if (S_ISFIFO(info.st_mode) && log_fd == STDERR_FILENO) {
+        /* Opened anew, because O_NONBLOCK on stderr itself would reach all who share it. */
+        int fd = open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+        log_fd = fd < 0 ? STDERR_FILENO : fd;
+    }
+}
+
+static void add_pair(struct line *line, const char *key, const char *value)
+{
+    char clean[VALUE_MAX_BYTES];
+    if (!value || !*value)
+        return;
+    TEXT_COPY(clean, value);
+    if (line->length + strlen(key) + 2 * strlen(clean) + sizeof("=\"\" ") > sizeof(line->bytes))
+        return;
+
+    bool is_quoted = text_equal(key, "msg") || strpbrk(clean, " \"=\\");
+    char *out = stpcpy(line->bytes + line->length, key);
+    out = stpcpy(out, is_quoted ? "=\"" : "=");
+    for (const char *c = clean; *c; c++) {
+        if (*c == '"' || *c == '\\')
+            *out++ = '\\';
+        *out++ = *c;
+    }
+    line->length = stpcpy(out, is_quoted ? "\" " : " ") - line->bytes;
+}
+
+void log_write(enum log_level level, const char *const *record)
+{
+    if (level < lowest_level)
+        return;
+
+    struct line line = {.length = 0};
+    add_pair(&line, "time", text_time(clock_wall_ms()).text);
+    add_pair(&line, "level", log_level_names[level]);
+    add_pair(&line, "msg", *record++);
+    for (; *record; record += 2)
+        add_pair(&line, record[0], record[1]);
+    if (dropped_lines)
+        add_pair(&line, "lines_dropped", text_int(dropped_lines).text);
+    line.bytes[line.length - 1] = '\n';
+
+    ssize_t wrote = is_socket ? send(log_fd, line.bytes, line.length, MSG_DONTWAIT | MSG_NOSIGNAL)
+                              : write(log_fd, line.bytes, line.length);
+    dropped_lines = wrote < 0 ? dropped_lines + 1 : 0;
+}

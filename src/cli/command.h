@@ -1,0 +1,20 @@
+#pragma once
+
+#include "config/settings.h"
+
+/* A command that judges GPUs exits 1 if one is fenced, so 2 stands for every kind of trouble. */
+enum { EXIT_FENCED = 1, EXIT_TROUBLE = 2 };
+
+struct command {
+    const char *name;
+    const char *operands; /* As help shows them, one word each. */
+    const char *summary;
+    const char *details;
+    unsigned groups;
+    int (*run)(struct settings *settings); /* Returns the exit status. */
+};
+
+extern const struct command command_run, command_status, command_topology;
+
+/* One line on stderr, after the program's name. */
+PRINTF_LIKE(1, 2) void complain(const char *format, ...);

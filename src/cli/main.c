@@ -1,0 +1,102 @@
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/help.h"
+#include "driver/probe/probe.h"
+#include "driver/protocol.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+static const struct command *const commands[] = {&command_run, &command_status, &command_topology,
+                                                 NULL};
+
+static const struct command *find_command(const char *name)
+{
+    struct suggestion suggestion = {name + strspn(name, "-")};
+    for (const struct command *const *command = commands; *command; command++) {
+        if (text_equal(name, (*command)->name))
+            return *command;
+        suggestion_offer(&suggestion, (*command)->name);
+    }
+    if (suggestion.best)
+        complain("unknown command \"%.80s\"; did you mean \"%s\"?", name, suggestion.best);
+    else if (*name == '-')
+        complain("%.80s needs a command before it, as in \"gpuwarden run %.80s\"; see "
+                 "\"gpuwarden --help\"",
+                 name, name);
+    else
+        complain("unknown command \"%.80s\"; \"gpuwarden --help\" lists them", name);
+    return NULL;
+}
+
+static size_t count_words(const char *text)
+{
+    size_t count = *text != '\0';
+    for (; *text; text++)
+        count += *text == ' ';
+    return count;
+}
+
+static int run_command(const struct command *command, char **args)
+{
+    struct settings settings;
+    struct error err;
+    size_t wanted = count_words(command->operands);
+    int status = EXIT_TROUBLE;
+
+    if (settings_load(&settings, command->groups, args, &err) < 0) {
+        complain("%s (see \"gpuwarden %s --help\")", err.text, command->name);
+    } else if (settings.wants_help) {
+        help_command(command);
+        status = EXIT_SUCCESS;
+    } else if (settings.operand_count > wanted) {
+        complain("unexpected argument \"%.80s\" (see \"gpuwarden %s --help\")",
+                 settings.operands[wanted], command->name);
+    } else if (settings.operand_count < wanted) {
+        complain("usage: gpuwarden %s %s", command->name, command->operands);
+    } else {
+        status = command->run(&settings);
+    }
+    settings_clear(&settings);
+    return status;
+}
+
+static int dispatch(char **args)
+{
+    const char *word = args[0];
+    if (!word) {
+        help_overview(stderr, commands);
+        return EXIT_TROUBLE;
+    }
+    if (text_equal(word, "--version") || text_equal(word, "version") || text_equal(word, "-V")) {
+        puts("gpuwarden " GPUWARDEN_VERSION);
+        return EXIT_SUCCESS;
+    }
+    bool is_help = text_equal(word, "--help") || text_equal(word, "help") || text_equal(word, "-h");
+    if (is_help && !args[1]) {
+        help_overview(stdout, commands);
+        return EXIT_SUCCESS;
+    }
+    const struct command *command = find_command(args[is_help]);
+    if (!command)
+        return EXIT_TROUBLE;
+    return run_command(command, is_help ? (char *[]){"--help", NULL} : args + 1);
+}
+
+int main(int argc, char **argv)
+{
+    /* If stderr were closed, the first socket would take its number and receive the log. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EXIT_TROUBLE;
+    }
+    if (argc > 1 && text_equal(argv[1], PROBE_COMMAND))
+        return probe_main(argc, argv);
+
+    int status = dispatch(argv + MIN(argc, 1));
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        complain("cannot write the output: %m");
+        return EXIT_TROUBLE;
+    }
+    return status;
+}

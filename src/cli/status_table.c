@@ -1,0 +1,181 @@
+#include "cli/status_table.h"
+
+#include "base/clock.h"
+#include "cli/terminal.h"
+
+#include <stdio.h>
+#include <time.h>
+
+enum { COLUMNS = 9 };
+
+static enum style severity_style(const json_t *finding)
+{
+    const char *severity = json_get_text(finding, "severity");
+    return text_equal(severity, "fence")  ? STYLE_BAD
+           : text_equal(severity, "warn") ? STYLE_WARN
+                                          : STYLE_DIM;
+}
+
+static const json_t *find_with_style(const json_t *owner, enum style style)
+{
+    const json_t *finding;
+    size_t i;
+    json_array_foreach(json_object_get(owner, "findings"), i, finding) {
+        if (severity_style(finding) == style)
+            return finding;
+    }
+    return NULL;
+}
+
+static void add_health(struct table *table, const json_t *view, const json_t *gpu)
+{
+    const json_t *fence = find_with_style(gpu, STYLE_BAD) ?: find_with_style(view, STYLE_BAD);
+    const json_t *warning = find_with_style(gpu, STYLE_WARN);
+    if (json_get_bool(gpu, "fenced"))
+        table_add(table, STYLE_BAD, ALIGN_LEFT, "FENCED %s", json_get_text(fence, "reason"));
+    else if (warning)
+        table_add(table, STYLE_WARN, ALIGN_LEFT, "warning %s", json_get_text(warning, "reason"));
+    else if (json_get_bool(gpu, "stale"))
+        table_add(table, STYLE_WARN, ALIGN_LEFT, "stale");
+    else
+        table_add(table, STYLE_GOOD, ALIGN_LEFT, "ok");
+}
+
+static void add_reading(struct table *table, const json_t *readings, const char *name,
+                        const char *unit)
+{
+    const json_t *value = json_object_get(readings, name);
+    if (json_is_number(value))
+        table_add(table, STYLE_PLAIN, ALIGN_RIGHT, "%.0f%s", json_number_value(value), unit);
+    else
+        table_add(table, STYLE_DIM, ALIGN_RIGHT, "-");
+}
+
+static void add_memory(struct table *table, const json_t *readings)
+{
+    const double gib = 1024.0 * MIB;
+    int64_t total = json_get_int(readings, "memory_total_bytes", -1);
+    if (total < 0)
+        table_add(table, STYLE_DIM, ALIGN_RIGHT, "-");
+    else
+        table_add(table, STYLE_PLAIN, ALIGN_RIGHT, "%.1f/%.0f GiB",
+                  json_get_int(readings, "memory_used_bytes", 0) / gib, total / gib);
+}
+
+static void add_row(struct table *table, const json_t *view, const json_t *gpu)
+{
+    const char *name = json_get_text(gpu, "name"), *address = json_get_text(gpu, "pci_bus_id");
+    const json_t *readings = json_get_bool(gpu, "stale") ? NULL : json_object_get(gpu, "readings");
+
+    table_add(table, STYLE_PLAIN, ALIGN_RIGHT, "%d", (int)json_get_int(gpu, "index", -1));
+    table_add(table, STYLE_PLAIN, ALIGN_LEFT, "%s",
+              *name ? text_after(name, "NVIDIA ") ?: name : "-");
+    table_add(table, STYLE_PLAIN, ALIGN_LEFT, "%s", *address ? address : "-");
+    add_memory(table, readings);
+    add_reading(table, readings, "utilization_percent", "%");
+    add_reading(table, readings, "temperature_celsius", "C");
+    add_reading(table, readings, "power_watts", "W");
+    add_reading(table, readings, "ecc_uncorrected_volatile", "");
+    add_health(table, view, gpu);
+}
+
+static void print_gpus(const json_t *view, const json_t *gpus)
+{
+    static const struct {
+        const char *title;
+        enum alignment alignment;
+    } columns[COLUMNS] = {
+        {"GPU", ALIGN_RIGHT},    {"MODEL", ALIGN_LEFT}, {"BUS", ALIGN_LEFT},
+        {"MEMORY", ALIGN_RIGHT}, {"LOAD", ALIGN_RIGHT}, {"TEMP", ALIGN_RIGHT},
+        {"POWER", ALIGN_RIGHT},  {"ECC", ALIGN_RIGHT},  {"HEALTH", ALIGN_LEFT},
+    };
+
+    struct table table = {0};
+    const json_t *gpu;
+    size_t i;
+    for (i = 0; i < COLUMNS; i++)
+        table_add(&table, STYLE_BOLD, columns[i].alignment, "%s", columns[i].title);
+    json_array_foreach(gpus, i, gpu)
+        add_row(&table, view, gpu);
+    table_flush(&table, COLUMNS);
+}
+
+static int64_t age_ms(const char *time)
+{
+    struct tm parts = {0};
+    if (!strptime(time, "%Y-%m-%dT%H:%M:%SZ", &parts))
+        return 0;
+    return (clock_wall_ms() / 1000 - timegm(&parts)) * 1000;
+}
+
+static void print_findings(const json_t *owner, const char *subject)
+{
+    const json_t *finding;
+    size_t i;
+    json_array_foreach(json_object_get(owner, "findings"), i, finding) {
+        const char *remedy = json_get_text(finding, "remedy");
+        int64_t age = age_ms(json_get_text(finding, "since"));
+        putchar('\n');
+        terminal_print(severity_style(finding), "%s", json_get_text(finding, "reason"));
+        terminal_print(STYLE_PLAIN, " on %s", subject);
+        if (age >= 1000)
+            terminal_print(STYLE_PLAIN, ", for %s", text_duration(age).text);
+        putchar('\n');
+        terminal_print_wrapped(2, json_get_text(finding, "evidence"));
+        if (!text_equal(remedy, "none")) {
+            terminal_print(STYLE_PLAIN, "  remedy: %s", remedy);
+            putchar('\n');
+        }
+    }
+}
+
+static void print_summary(const json_t *view, const json_t *gpus)
+{
+    const json_t *driver = json_object_get(view, "driver"), *gpu;
+    size_t count = json_array_size(gpus), fenced = 0, i;
+    json_array_foreach(gpus, i, gpu)
+        fenced += json_get_bool(gpu, "fenced");
+
+    if (count == 0)
+        terminal_print(STYLE_WARN, "No GPUs");
+    else if (fenced)
+        terminal_print(STYLE_BAD, "%zu of %zu GPU%s fenced", fenced, count, count == 1 ? "" : "s");
+    else
+        terminal_print(STYLE_GOOD, "%zu GPU%s, none fenced", count, count == 1 ? "" : "s");
+    if (*json_get_text(driver, "version"))
+        terminal_print(STYLE_PLAIN, ", driver %s", json_get_text(driver, "version"));
+    if (*json_get_text(driver, "cuda_version"))
+        terminal_print(STYLE_PLAIN, ", CUDA %s", json_get_text(driver, "cuda_version"));
+    putchar('\n');
+
+    /* A finding of the node's says the rest, below. */
+    const char *state = json_get_text(view, "state");
+    bool is_ready = json_get_bool(view, "ready");
+    bool is_explained = !is_ready && json_array_size(json_object_get(view, "findings")) > 0;
+    int length = (int)(is_explained ? strcspn(state, ":") : strlen(state));
+    if (text_equal(json_get_text(view, "source"), "agent"))
+        terminal_print(is_ready ? STYLE_DIM : STYLE_WARN, "Agent: %.*s", length, state);
+    else if (is_ready)
+        terminal_print(STYLE_DIM, "No agent reached; read from the driver");
+    else
+        terminal_print(STYLE_WARN, "No agent reached, and %.*s", length, state);
+    putchar('\n');
+}
+
+void status_table_print(const json_t *view)
+{
+    const json_t *gpus = json_object_get(view, "gpus"), *gpu;
+    size_t i;
+
+    print_summary(view, gpus);
+    if (json_array_size(gpus) > 0) {
+        putchar('\n');
+        print_gpus(view, gpus);
+    }
+    print_findings(view, "the node");
+    json_array_foreach(gpus, i, gpu) {
+        AUTO_FREE char *subject = xasprintf("GPU %d (%s)", (int)json_get_int(gpu, "index", -1),
+                                            json_get_text(gpu, "uuid"));
+        print_findings(gpu, subject);
+    }
+}

@@ -1,0 +1,110 @@
+#include "cli/terminal.h"
+
+#include "cli/command.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+enum { WRAP_COLUMNS = 100, LINE_MAX_BYTES = 2048 };
+
+struct cell {
+    char text[128];
+    enum style style;
+    enum alignment alignment;
+};
+
+static bool uses_color;
+
+void complain(const char *format, ...)
+{
+    char text[LINE_MAX_BYTES];
+    va_list args;
+    va_start(args, format);
+    text_vformat(text, sizeof(text), format, args);
+    va_end(args);
+    fflush(stdout);
+    fprintf(stderr, "gpuwarden: %s\n", text);
+}
+
+void terminal_init(enum color_mode mode)
+{
+    bool is_declined = *(getenv("NO_COLOR") ?: "") || text_equal(getenv("TERM") ?: "", "dumb");
+    uses_color =
+        mode == COLOR_ALWAYS || (mode == COLOR_AUTO && isatty(STDOUT_FILENO) && !is_declined);
+}
+
+void terminal_print(enum style style, const char *format, ...)
+{
+    static const char *const codes[] = {"", "1", "2", "32", "33", "1;31"};
+
+    char text[LINE_MAX_BYTES];
+    va_list args;
+    va_start(args, format);
+    text_vformat(text, sizeof(text), format, args);
+    va_end(args);
+    if (uses_color && style != STYLE_PLAIN)
+        printf("\033[%sm%s\033[0m", codes[style], text);
+    else
+        fputs(text, stdout);
+}
+
+static size_t wrap_columns(void)
+{
+    struct winsize size;
+    bool is_known = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col >= 40;
+    return is_known ? MIN(size.ws_col, WRAP_COLUMNS) : WRAP_COLUMNS;
+}
+
+void terminal_print_wrapped(unsigned indent, const char *text)
+{
+    size_t room = wrap_columns() - indent;
+    while (*text) {
+        size_t length = strlen(text);
+        if (length > room) {
+            const char *space = memrchr(text, ' ', room + 1) ?: strchrnul(text, ' ');
+            length = space - text;
+        }
+        terminal_print(STYLE_PLAIN, "%*s%.*s", (int)indent, "", (int)length, text);
+        putchar('\n');
+        text += length + strspn(text + length, " ");
+    }
+}
+
+void terminal_print_json(const json_t *value, size_t flags)
+{
+    json_dumpf(value, stdout, flags);
+    putchar('\n');
+}
+
+void table_add(struct table *table, enum style style, enum alignment alignment, const char *format,
+               ...)
+{
+    table->cells = xreallocarray(table->cells, table->count + 1, sizeof(*table->cells));
+    struct cell *cell = &table->cells[table->count++];
+    cell->style = style;
+    cell->alignment = alignment;
+    va_list args;
+    va_start(args, format);
+    text_vformat(cell->text, sizeof(cell->text), format, args);
+    va_end(args);
+}
+
+void table_flush(struct table *table, size_t columns)
+{
+    AUTO_FREE size_t *widths = xcalloc(columns, sizeof(*widths));
+    for (size_t i = 0; i < table->count; i++)
+        widths[i % columns] = MAX(widths[i % columns], text_width(table->cells[i].text));
+
+    for (size_t i = 0; i < table->count; i++) {
+        const struct cell *cell = &table->cells[i];
+        int padding = (int)(widths[i % columns] - text_width(cell->text));
+        printf("%*s", cell->alignment == ALIGN_RIGHT ? padding : 0, "");
+        terminal_print(cell->style, "%s", cell->text);
+        if (i % columns == columns - 1)
+            putchar('\n');
+        else
+            printf("%*s", 2 + (cell->alignment == ALIGN_LEFT ? padding : 0), "");
+    }
+    free(table->cells);
+    *table = (struct table){0};
+}

@@ -1,0 +1,33 @@
+/* Output for people: colour, wrapping and tables. All text is cleaned on its way out. */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+#include "config/settings.h"
+
+enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_DIM, STYLE_GOOD, STYLE_WARN, STYLE_BAD };
+
+void terminal_init(enum color_mode mode);
+
+/* No newline: one in the text would be cleaned away. */
+PRINTF_LIKE(2, 3) void terminal_print(enum style style, const char *format, ...);
+
+/* A paragraph, broken at spaces. */
+void terminal_print_wrapped(unsigned indent, const char *text);
+
+void terminal_print_json(const json_t *value, size_t flags);
+
+/* Starts as zeros. Its first row is the header. */
+struct table {
+    struct cell *cells;
+    size_t count;
+};
+
+enum alignment { ALIGN_LEFT, ALIGN_RIGHT };
+
+PRINTF_LIKE(4, 5)
+void table_add(struct table *table, enum style style, enum alignment alignment, const char *format,
+               ...);
+
+/* Prints the cells, `columns` to a row, and frees them. */
+void table_flush(struct table *table, size_t columns);

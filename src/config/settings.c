@@ -1,0 +1,152 @@
+#include "config/settings.h"
+
+#include "base/text.h"
+#include "config/setting_table.h"
+
+#include <ctype.h>
+#include <errno.h>
+
+enum { RETRY_MAX_MS = 1000 };
+
+static int assign_from_variable(const struct setting *setting, struct settings *settings,
+                                const char *name, struct error *err)
+{
+    const char *text = name ? getenv(name) : NULL;
+    if (!text)
+        return 0;
+    /* As in NVIDIA's plugin, a switch that is set to nothing is off. */
+    if (setting_assign(setting, settings, setting->type == SETTING_BOOL && !*text ? "false" : text,
+                       err) < 0)
+        return error_wrap(err, "%s=\"%.80s\" in the environment", name, text);
+    return 0;
+}
+
+static int read_environment(const struct setting *setting, struct settings *settings,
+                            struct error *err)
+{
+    char own[64];
+    TEXT_FORMAT(own, "GPUWARDEN_%s", setting->flag);
+    for (char *c = own; *c; c++)
+        *c = *c == '-' ? '_' : toupper((unsigned char)*c);
+
+    const char *weakest_first[] = {setting->env[1], setting->env[0], own};
+    for (size_t i = 0; i < ARRAY_LEN(weakest_first); i++) {
+        if (assign_from_variable(setting, settings, weakest_first[i], err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+static const struct setting *find_flag(const char *name, unsigned groups, struct error *err)
+{
+    struct suggestion suggestion = {name};
+    bool is_for_another_command = false;
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        bool matches =
+            text_equal(name, setting->flag) || (setting->alias && text_equal(name, setting->alias));
+        if (!(setting->group & groups))
+            is_for_another_command |= matches;
+        else if (matches)
+            return setting;
+        else
+            suggestion_offer(&suggestion, setting->flag);
+    }
+    if (is_for_another_command)
+        error_set(err, -EINVAL, "--%s is not a flag of this command; leave it out", name);
+    else if (suggestion.best)
+        error_set(err, -EINVAL, "unknown flag --%.80s; did you mean --%s?", name, suggestion.best);
+    else
+        error_set(err, -EINVAL, "unknown flag --%.80s", name);
+    return NULL;
+}
+
+/* Takes Go's forms too, since the plugins that we replace do: one dash or two, and
+ * "--switch=false". Returns how many arguments it used. */
+static int read_flag(struct settings *settings, unsigned groups, char *const *args,
+                     struct error *err)
+{
+    const char *start = args[0] + (args[0][1] == '-' ? 2 : 1);
+    const char *equals = strchrnul(start, '=');
+    AUTO_FREE char *name = must(strndup(start, equals - start));
+    const struct setting *setting = find_flag(name, groups, err);
+    if (!setting)
+        return err->code;
+
+    int used = 1;
+    bool unused;
+    const char *text = *equals ? equals + 1 : NULL;
+    if (!text && setting->type == SETTING_BOOL) {
+        if (args[1] && isalpha((unsigned char)*args[1]) && text_to_bool(args[1], &unused))
+            return error_set(err, -EINVAL, "write --%s=%s, with no space", name, args[1]);
+        text = "true";
+    } else if (!text) {
+        char placeholder[128];
+        setting_placeholder(setting, placeholder, sizeof(placeholder));
+        if (!args[1] || text_after(args[1], "--"))
+            return error_set(err, -EINVAL, "--%s needs a value: --%s %s", name, name, placeholder);
+        text = args[used++];
+    }
+    if (setting_assign(setting, settings, text, err) < 0)
+        return error_wrap(err, "--%s \"%.80s\"", name, text);
+    return used;
+}
+
+static int read_arguments(struct settings *settings, unsigned groups, char *const *args,
+                          struct error *err)
+{
+    for (bool takes_flags = true; *args;) {
+        int used = 1;
+        if (!takes_flags || args[0][0] != '-' || !args[0][1]) {
+            if (settings->operand_count == ARRAY_LEN(settings->operands))
+                return error_set(err, -EINVAL, "too many arguments");
+            settings->operands[settings->operand_count++] = *args;
+        } else if (text_equal(*args, "--")) {
+            takes_flags = false;
+        } else if ((used = read_flag(settings, groups, args, err)) < 0) {
+            return used;
+        }
+        args += used;
+    }
+    return 0;
+}
+
+static bool asks_for_help(char *const *args)
+{
+    for (; *args && !text_equal(*args, "--"); args++) {
+        if (text_equal(*args, "--help") || text_equal(*args, "-h") || text_equal(*args, "-help"))
+            return true;
+    }
+    return false;
+}
+
+int settings_load(struct settings *settings, unsigned groups, char *const *args, struct error *err)
+{
+    *settings = (struct settings){.wants_help = asks_for_help(args)};
+    if (settings->wants_help)
+        return 0;
+
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        if (setting_assign(setting, settings, setting->initial, err) < 0 ||
+            ((setting->group & groups) && read_environment(setting, settings, err) < 0))
+            return err->code;
+    }
+    if (read_arguments(settings, groups, args, err) < 0)
+        return err->code;
+
+    if (!*settings->device_plugin_dir) {
+        free(settings->device_plugin_dir);
+        settings->device_plugin_dir = xasprintf("%s/device-plugins", settings->kubelet_dir);
+    }
+    return 0;
+}
+
+void settings_clear(struct settings *settings)
+{
+    for (const struct setting *setting = setting_table; setting->flag; setting++)
+        setting_release(setting, settings);
+}
+
+int64_t settings_retry_ms(const struct settings *settings)
+{
+    return MIN(settings->poll_interval_ms, RETRY_MAX_MS);
+}

@@ -1,0 +1,62 @@
+#include "control/control.h"
+
+#include "base/clock.h"
+#include "base/socket.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#define REPLY_MAX_BYTES (64 * MIB)
+
+struct reader {
+    int fd;
+    int64_t deadline_ms;
+    size_t total_bytes;
+    bool timed_out;
+};
+
+static size_t read_some(void *buffer, size_t size, void *context)
+{
+    struct reader *reader = context;
+    struct pollfd readable = {reader->fd, POLLIN};
+    int ready =
+        TEMP_FAILURE_RETRY(poll(&readable, 1, MAX(reader->deadline_ms - clock_now_ms(), 0)));
+    reader->timed_out = ready == 0;
+    ssize_t got = ready > 0 ? recv(reader->fd, buffer, size, 0) : -1;
+    reader->total_bytes += MAX(got, 0);
+    return reader->total_bytes > REPLY_MAX_BYTES ? (size_t)-1 : (size_t)got;
+}
+
+int control_ask(const char *state_dir, const json_t *request, int64_t timeout_ms, json_t **reply,
+                struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("%s/" CONTROL_SOCKET_NAME, state_dir);
+    AUTO_CLOSE int fd = socket_connect(path, err);
+    if (fd == -ENOENT || fd == -ECONNREFUSED)
+        return error_set(err, -ENOENT, "no agent is listening on %s", path);
+    if (fd < 0)
+        return fd;
+
+    AUTO_FREE char *text = must(json_dumps(request, JSON_FOR_PROGRAMS));
+    AUTO_FREE char *line = xasprintf("%s\n", text);
+    if (send(fd, line, strlen(line), MSG_NOSIGNAL) < 0)
+        return error_from_errno(err, "send to %s", path);
+
+    struct reader reader = {fd, clock_now_ms() + timeout_ms};
+    json_error_t syntax;
+    AUTO_JSON json_t *answer =
+        json_load_callback(read_some, &reader, JSON_DISABLE_EOF_CHECK, &syntax);
+    if (!answer && reader.timed_out)
+        return error_set(err, -ETIMEDOUT,
+                         "the agent at %s did not answer in %s; it may be stopped "
+                         "or starved of CPU",
+                         path, text_duration(timeout_ms).text);
+    if (!answer)
+        return error_set(err, -EPROTO, "the agent at %s broke off its answer; try again", path);
+    if (*json_get_text(answer, "error"))
+        return error_set(err, -EINVAL, "%s", json_get_text(answer, "error"));
+    *reply = STEAL(answer);
+    return 0;
+}

@@ -1,0 +1,9 @@
+/* A snapshot as JSON. The commands print these as they are, or draw their tables from them, so
+ * every field is promised to stay. A value that is not known has no key. */
+#pragma once
+
+#include "base/json.h"
+#include "health/snapshot.h"
+
+json_t *view_status(const struct snapshot *snapshot);
+json_t *view_topology(const struct snapshot *snapshot);

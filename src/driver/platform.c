@@ -1,0 +1,69 @@
+#include "driver/platform.h"
+
+#include "base/file.h"
+
+#include <dirent.h>
+#include <limits.h>
+
+static bool is_our_gpu(const char *devices, const char *name)
+{
+    char line[32];
+    if (!file_read_line(line, sizeof(line), "%s/%s/vendor", devices, name) ||
+        !text_equal(line, "0x10de") ||
+        !file_read_line(line, sizeof(line), "%s/%s/class", devices, name) ||
+        !text_after(line, "0x03"))
+        return false;
+    if (file_exists("%s/%s/physfn", devices, name)) /* A virtual function, meant for a guest. */
+        return false;
+
+    AUTO_FREE char *link = xasprintf("%s/%s/driver", devices, name);
+    char target[PATH_MAX] = "";
+    return readlink(link, target, sizeof(target) - 1) < 0 || text_equal(basename(target), "nvidia");
+}
+
+struct bus platform_scan_bus(const struct platform *platform)
+{
+    struct bus bus = {0};
+    AUTO_FREE char *devices = xasprintf("%s/bus/pci/devices", platform->sys_root);
+    AUTO_FREE struct dirent **entries = NULL;
+    int count = scandir(devices, &entries, NULL, alphasort);
+
+    for (int i = 0; i < count; i++) {
+        struct pci_address address;
+        if (bus.gpu_count < NODE_MAX_GPUS && pci_parse(entries[i]->d_name, &address) &&
+            is_our_gpu(devices, entries[i]->d_name))
+            bus.gpus[bus.gpu_count++] = address;
+        free(entries[i]);
+    }
+    return bus;
+}
+
+int platform_numa_node(const struct platform *platform, struct pci_address address)
+{
+    char line[32];
+    uint64_t number;
+    bool is_known = address.is_known &&
+                    file_read_line(line, sizeof(line), "%s/bus/pci/devices/%s/numa_node",
+                                   platform->sys_root, pci_text(address).text) &&
+                    text_to_uint(line, INT16_MAX, &number);
+    return is_known ? (int)number : -1;
+}
+
+bool platform_has_module(const struct platform *platform)
+{
+    return file_exists("%s/driver/nvidia/version", platform->proc_root);
+}
+
+bool platform_is_tegra(const struct platform *platform)
+{
+    char line[128];
+    if (file_read_line(line, sizeof(line), "%s/devices/soc0/family", platform->sys_root) &&
+        strcasestr(line, "tegra"))
+        return true;
+    if (file_read_line(line, sizeof(line), "%s/firmware/devicetree/base/model",
+                       platform->sys_root) &&
+        strcasestr(line, "jetson"))
+        return true;
+    return file_exists("%s/etc/nv_tegra_release", platform->driver_root) ||
+           file_exists("/etc/nv_tegra_release");
+}

@@ -1,0 +1,17 @@
+/* What sysfs and procfs say about the GPUs. None of these files makes the driver take a lock. */
+#pragma once
+
+#include "node/node.h"
+
+struct platform {
+    const char *sys_root, *proc_root, *driver_root;
+};
+
+/* NVIDIA's display and 3D controllers, but for those given to another driver, such as vfio-pci. */
+struct bus platform_scan_bus(const struct platform *platform);
+
+/* -1 if there is none. */
+int platform_numa_node(const struct platform *platform, struct pci_address address);
+
+bool platform_has_module(const struct platform *platform);
+bool platform_is_tegra(const struct platform *platform);

@@ -1,0 +1,119 @@
+#include "driver/probe/lane.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
+
+/* Only the pages that are touched cost memory, and NVML's needs are unpublished. */
+#define THREAD_STACK_BYTES (2 * MIB)
+
+struct nvml_functions nvml;
+
+static struct board *board;
+static int64_t interval_ms;
+static struct sigaction earlier_actions[NSIG];
+
+static _Thread_local unsigned own_lane;
+static _Thread_local bool is_in_call;
+static _Thread_local struct call_result last_result;
+
+static void announce(enum nvml_call call)
+{
+    board->activity[own_lane] = (uint64_t)clock_now_ms() << 8 | call;
+}
+
+void lane_enter(enum nvml_call call)
+{
+    last_result.call = call;
+    is_in_call = true;
+    announce(call);
+}
+
+nvmlReturn_t lane_leave(nvmlReturn_t code)
+{
+    announce(CALL_NONE);
+    is_in_call = false;
+    last_result.code = code;
+    return code;
+}
+
+struct call_result lane_last_result(void)
+{
+    return last_result;
+}
+
+/* Several lanes may be in a call at once, and only the thread that faults knows whose it was. */
+static void on_fatal_signal(int number)
+{
+    if (is_in_call) {
+        board->crashed_lane_plus_1 = own_lane + 1;
+        signal(number, SIG_DFL);
+    } else {
+        sigaction(number, &earlier_actions[number], NULL);
+    }
+    raise(number);
+}
+
+bool lanes_init(int64_t poll_interval_ms)
+{
+    static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+
+    struct stat info;
+    if (fstat(PROBE_BOARD_FD, &info) < 0 || info.st_size != sizeof(*board))
+        return false;
+    board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, PROBE_BOARD_FD, 0);
+    if (board == MAP_FAILED)
+        return false;
+    close(PROBE_BOARD_FD);
+    interval_ms = poll_interval_ms;
+
+    struct sigaction action = {.sa_handler = on_fatal_signal};
+    for (size_t i = 0; i < ARRAY_LEN(fatal_signals); i++)
+        sigaction(fatal_signals[i], &action, &earlier_actions[fatal_signals[i]]);
+    return true;
+}
+
+void lane_join(unsigned lane)
+{
+    own_lane = lane;
+    announce(CALL_NONE);
+}
+
+void lane_start_thread(void *(*run)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (pthread_create(&thread, &attributes, run, argument) != 0)
+        _exit(EXIT_FAILURE);
+    pthread_attr_destroy(&attributes);
+}
+
+void lane_await_poll(void)
+{
+    int64_t due_ms = (clock_now_ms() / interval_ms + 1) * interval_ms;
+    struct timespec due = {due_ms / 1000, due_ms % 1000 * 1000000};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+        continue;
+    announce(CALL_NONE);
+}
+
+void lane_await_admission(void)
+{
+    while (board->is_left_out[own_lane])
+        lane_await_poll();
+}
+
+void lane_send(const struct message *message)
+{
+    if (TEMP_FAILURE_RETRY(send(PROBE_CHANNEL_FD, message, sizeof(*message), MSG_NOSIGNAL)) < 0)
+        _exit(EXIT_SUCCESS);
+}

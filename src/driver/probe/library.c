@@ -1,0 +1,98 @@
+#include "driver/probe/library.h"
+
+#include "base/file.h"
+#include "driver/probe/lane.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+/* Under a driver root. Debian's usual names are absolute links, which lead out of a root that is
+ * mounted elsewhere, hence nvidia/current. GKE's root has lib64 at its top. */
+static const char *const library_dirs[] = {
+    "usr/lib64",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "usr/lib/x86_64-linux-gnu/nvidia/current",
+    "usr/lib/aarch64-linux-gnu/nvidia/current",
+    "lib64",
+    "lib/x86_64-linux-gnu",
+    "lib/aarch64-linux-gnu",
+    "usr/lib/wsl/lib",
+    "usr/lib",
+    ".",
+};
+
+static void *load(const char *driver_root)
+{
+    for (size_t i = 0; *driver_root && i < ARRAY_LEN(library_dirs); i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s/" NVML_LIBRARY, driver_root, library_dirs[i]);
+        if (file_exists("%s", path))
+            return dlopen(path, RTLD_LAZY);
+    }
+    return dlopen(NVML_LIBRARY, RTLD_LAZY);
+}
+
+static void bind_symbols(void *library)
+{
+#define X(symbol, ...) nvml.symbol = dlsym(library, #symbol);
+    NVML_FUNCTIONS(X)
+#undef X
+
+    /* These have the same parameters under their first names. */
+    if (!nvml.nvmlInit_v2)
+        nvml.nvmlInit_v2 = dlsym(library, "nvmlInit");
+    if (!nvml.nvmlDeviceGetCount_v2)
+        nvml.nvmlDeviceGetCount_v2 = dlsym(library, "nvmlDeviceGetCount");
+    if (!nvml.nvmlDeviceGetHandleByIndex_v2)
+        nvml.nvmlDeviceGetHandleByIndex_v2 = dlsym(library, "nvmlDeviceGetHandleByIndex");
+    if (!nvml.nvmlSystemGetCudaDriverVersion_v2)
+        nvml.nvmlSystemGetCudaDriverVersion_v2 = dlsym(library, "nvmlSystemGetCudaDriverVersion");
+    if (!nvml.nvmlDeviceGetNvLinkRemotePciInfo_v2)
+        nvml.nvmlDeviceGetNvLinkRemotePciInfo_v2 =
+            dlsym(library, "nvmlDeviceGetNvLinkRemotePciInfo");
+}
+
+static struct call_result initialise(unsigned *count)
+{
+    if (!nvml.nvmlDeviceGetHandleByIndex_v2)
+        return (struct call_result){CALL_nvmlDeviceGetHandleByIndex_v2,
+                                    NVML_ERROR_FUNCTION_NOT_FOUND};
+    if (!nvml.nvmlDeviceGetUUID)
+        return (struct call_result){CALL_nvmlDeviceGetUUID, NVML_ERROR_FUNCTION_NOT_FOUND};
+    if (NVML(nvmlInit_v2) == NVML_SUCCESS)
+        NVML(nvmlDeviceGetCount_v2, count);
+    return lane_last_result();
+}
+
+struct message library_open(const char *driver_root)
+{
+    struct message message = {.type = MESSAGE_DRIVER};
+
+    lane_enter(CALL_DLOPEN);
+    void *library = load(driver_root);
+    lane_leave(library ? NVML_SUCCESS : NVML_ERROR_LIBRARY_NOT_FOUND);
+    if (!library) {
+        message.driver.result = lane_last_result();
+        TEXT_COPY(message.driver.detail, dlerror());
+        return message;
+    }
+
+    struct link_map *map;
+    if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
+        TEXT_COPY(message.driver.detail, map->l_name);
+    bind_symbols(library);
+
+    unsigned count = 0;
+    message.driver.result = initialise(&count);
+    if (message.driver.result.code != NVML_SUCCESS)
+        return message;
+    message.driver.gpu_count = MIN(count, NODE_MAX_GPUS);
+
+    char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = "";
+    int cuda_version;
+    if (NVML(nvmlSystemGetDriverVersion, version, sizeof(version)) == NVML_SUCCESS)
+        TEXT_COPY(message.driver.version, version);
+    if (NVML(nvmlSystemGetCudaDriverVersion_v2, &cuda_version) == NVML_SUCCESS)
+        message.driver.cuda_version = cuda_version;
+    return message;
+}

@@ -1,0 +1,97 @@
+#include "driver/probe/probe.h"
+
+#include "driver/probe/events.h"
+#include "driver/probe/lane.h"
+#include "driver/probe/library.h"
+#include "driver/probe/query.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+
+/* The GPUs that have answered a poll, for the main thread to survey. */
+static pthread_mutex_t answered_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t answered_changed = PTHREAD_COND_INITIALIZER;
+static uint64_t answered;
+static nvmlDevice_t devices[NODE_MAX_GPUS];
+
+static void open_gpu(unsigned index)
+{
+    for (;; lane_await_poll()) {
+        lane_await_admission();
+        struct message message = query_identity(index, &devices[index]);
+        lane_send(&message);
+        if (message.type == MESSAGE_IDENTITY)
+            return;
+    }
+}
+
+static void *watch_gpu(void *argument)
+{
+    unsigned index = (nvmlDevice_t *)argument - devices;
+    bool has_answered = false;
+    lane_join(index);
+    open_gpu(index);
+
+    for (;; lane_await_poll()) {
+        lane_await_admission();
+        events_watch(index, devices[index]); /* First, so that no fault falls between the two. */
+        struct message message = query_readings(index, devices[index]);
+        lane_send(&message);
+
+        if (!has_answered && message.poll.failure == FAILURE_NONE) {
+            has_answered = true;
+            pthread_mutex_lock(&answered_lock);
+            answered |= BIT(index);
+            pthread_cond_signal(&answered_changed);
+            pthread_mutex_unlock(&answered_lock);
+        }
+    }
+    return NULL;
+}
+
+/* Topology has its own lane, because a call about two GPUs would hang the sound one's with the
+ * sick one's. Each GPU is surveyed once, against those before it. */
+static _Noreturn void survey_topology(void)
+{
+    lane_join(LANE_TOPOLOGY);
+    for (uint64_t surveyed = 0;;) {
+        pthread_mutex_lock(&answered_lock);
+        while (answered == surveyed)
+            pthread_cond_wait(&answered_changed, &answered_lock);
+        unsigned index = __builtin_ctzll(answered & ~surveyed);
+        pthread_mutex_unlock(&answered_lock);
+
+        lane_await_admission();
+        struct message message = query_topology(index, devices, surveyed);
+        lane_send(&message);
+        surveyed |= BIT(index);
+    }
+}
+
+int probe_main(int argc, char **argv)
+{
+    uint64_t interval_ms;
+    if (argc != 4 || !text_to_uint(argv[3], INT32_MAX, &interval_ms) || interval_ms == 0 ||
+        !lanes_init((int64_t)interval_ms)) {
+        fputs(
+            "gpuwarden: the agent starts the probe by itself; did you mean \"gpuwarden status\"?\n",
+            stderr);
+        return 2;
+    }
+    child_become("gpuwarden-probe");
+    mallopt(M_ARENA_MAX, 1); /* Otherwise each thread that allocates gets a heap of its own. */
+
+    lane_join(LANE_STARTUP);
+    struct message message = library_open(argv[2]);
+    bool has_gpus = message.driver.result.code == NVML_SUCCESS && message.driver.gpu_count > 0;
+    if (has_gpus)
+        events_start();
+    lane_send(&message);
+    if (!has_gpus)
+        _exit(EXIT_FAILURE); /* Not exit: the library's destructors can hang too. */
+
+    for (unsigned index = 0; index < message.driver.gpu_count; index++)
+        lane_start_thread(watch_gpu, &devices[index]);
+    survey_topology();
+}

@@ -1,0 +1,24 @@
+/* The questions that the probe asks about a GPU. */
+#pragma once
+
+#include "driver/protocol.h"
+
+/* An identity message and *device, or a message that says why there is none. */
+struct message query_identity(unsigned index, nvmlDevice_t *device);
+
+struct message query_readings(unsigned index, nvmlDevice_t device);
+
+/* Its NVLinks, and its PCIe paths to `peers`, a mask of indexes into `devices`. */
+struct message query_topology(unsigned index, const nvmlDevice_t *devices, uint64_t peers);
+
+/* ---- Shared by those three ---- */
+
+struct pci_address query_pci_address(const nvmlPciInfo_t *info);
+
+/* The value of one of nvmlDeviceGetFieldValues's answers, whichever type it came in. */
+uint64_t query_field_value(const nvmlFieldValue_t *field);
+
+nvmlReturn_t query_field(nvmlDevice_t device, unsigned id, uint64_t *out);
+
+/* How many link numbers to try. Those past the last answer with an error. */
+unsigned query_nvlink_count(nvmlDevice_t device);

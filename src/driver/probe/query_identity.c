@@ -1,0 +1,42 @@
+#include "driver/probe/lane.h"
+#include "driver/probe/query.h"
+
+#include <limits.h>
+
+struct pci_address query_pci_address(const nvmlPciInfo_t *info)
+{
+    return (struct pci_address){info->domain, info->bus, info->device, true};
+}
+
+struct message query_identity(unsigned index, nvmlDevice_t *device)
+{
+    struct message message = {.type = MESSAGE_OPEN_FAILED, .index = index};
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE + 1] = "";
+
+    if (NVML(nvmlDeviceGetHandleByIndex_v2, index, device) != NVML_SUCCESS ||
+        NVML(nvmlDeviceGetUUID, *device, uuid, sizeof(uuid) - 1) != NVML_SUCCESS) {
+        message.open_failed = lane_last_result();
+        return message;
+    }
+    if (!uuid_is_usable(uuid)) {
+        message.open_failed = (struct call_result){CALL_nvmlDeviceGetUUID, NVML_ERROR_NO_DATA};
+        return message;
+    }
+
+    struct gpu_identity *identity = &message.identity;
+    message.type = MESSAGE_IDENTITY;
+    TEXT_COPY(identity->uuid, uuid);
+    if (NVML(nvmlDeviceGetName, *device, identity->name, sizeof(identity->name)) != NVML_SUCCESS)
+        identity->name[0] = '\0';
+
+    unsigned minor;
+    bool has_minor = NVML(nvmlDeviceGetMinorNumber, *device, &minor) == NVML_SUCCESS;
+    identity->minor = has_minor && minor <= INT_MAX ? (int)minor : -1;
+
+    /* _v2's struct starts with the same fields, and is no larger. */
+    nvmlPciInfo_t pci = {0};
+    if (NVML(nvmlDeviceGetPciInfo_v3, *device, &pci) == NVML_SUCCESS ||
+        NVML(nvmlDeviceGetPciInfo_v2, *device, &pci) == NVML_SUCCESS)
+        identity->pci = query_pci_address(&pci);
+    return message;
+}

@@ -1,0 +1,72 @@
+#include "driver/probe/lane.h"
+#include "driver/probe/query.h"
+
+unsigned query_nvlink_count(nvmlDevice_t device)
+{
+    /* Never a header's constant: one that said 12, on an H100 with 18, made links look one-sided.
+     */
+    uint64_t count;
+    if (query_field(device, NVML_FI_DEV_NVLINK_LINK_COUNT, &count) != NVML_SUCCESS)
+        return GPU_MAX_NVLINKS;
+    return MIN(count, GPU_MAX_NVLINKS);
+}
+
+static struct gpu_links query_links(nvmlDevice_t device)
+{
+    struct gpu_links links = {0};
+    unsigned count = query_nvlink_count(device);
+
+    for (unsigned link = 0; link < count; link++) {
+        nvmlEnableState_t state;
+        nvmlIntNvLinkDeviceType_t far_end;
+        nvmlPciInfo_t pci = {0};
+        if (NVML(nvmlDeviceGetNvLinkState, device, link, &state) != NVML_SUCCESS ||
+            state == NVML_FEATURE_DISABLED)
+            continue;
+        if (NVML(nvmlDeviceGetNvLinkRemoteDeviceType, device, link, &far_end) == NVML_SUCCESS &&
+            far_end == NVML_NVLINK_DEVICE_TYPE_SWITCH)
+            links.to_switch++;
+        else if (NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2, device, link, &pci) == NVML_SUCCESS)
+            links.peers[links.peer_count++] = query_pci_address(&pci);
+    }
+
+    uint64_t to_switch;
+    if (links.to_switch == 0 &&
+        query_field(device, NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, &to_switch) == NVML_SUCCESS)
+        links.to_switch = MIN(to_switch, GPU_MAX_NVLINKS);
+    return links;
+}
+
+static enum pcie_path query_path(nvmlDevice_t from, nvmlDevice_t to)
+{
+    nvmlGpuTopologyLevel_t level;
+    if (NVML(nvmlDeviceGetTopologyCommonAncestor, from, to, &level) != NVML_SUCCESS)
+        return PCIE_UNKNOWN;
+    switch (level) {
+    case NVML_TOPOLOGY_INTERNAL:
+        return PCIE_SAME_BOARD;
+    case NVML_TOPOLOGY_SINGLE:
+        return PCIE_ONE_SWITCH;
+    case NVML_TOPOLOGY_MULTIPLE:
+        return PCIE_SEVERAL_SWITCHES;
+    case NVML_TOPOLOGY_HOSTBRIDGE:
+        return PCIE_SAME_HOST_BRIDGE;
+    case NVML_TOPOLOGY_NODE:
+        return PCIE_SAME_NUMA_NODE;
+    case NVML_TOPOLOGY_SYSTEM:
+        return PCIE_ACROSS_SOCKETS;
+    }
+    return PCIE_UNKNOWN;
+}
+
+struct message query_topology(unsigned index, const nvmlDevice_t *devices, uint64_t peers)
+{
+    struct message message = {.type = MESSAGE_TOPOLOGY, .index = index};
+    message.topology.links = query_links(devices[index]);
+    message.topology.peers = peers;
+    FOR_EACH_BIT(peer, peers) {
+        message.topology.path_to[peer] = query_path(devices[index], devices[peer]);
+        message.topology.path_from[peer] = query_path(devices[peer], devices[index]);
+    }
+    return message;
+}

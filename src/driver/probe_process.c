@@ -1,0 +1,173 @@
+#include "driver/probe_process.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+/* Then the loop serves others, so that a storm of events cannot delay the kubelet. */
+enum { MESSAGES_PER_TURN = 64 };
+
+struct probe_process {
+    struct probe_spec spec;
+    struct child *child;
+    int channel;
+    struct event *readable;
+    bool is_killed;
+    struct board *board;
+    int64_t started_ms, age_ms;
+    struct lane_view lanes[LANE_COUNT];
+};
+
+static void read_messages(struct probe_process *probe, unsigned most)
+{
+    for (unsigned i = 0; i < most && !probe->is_killed; i++) {
+        struct message message;
+        struct error err;
+        ssize_t size = recv(probe->channel, &message, sizeof(message), MSG_DONTWAIT | MSG_TRUNC);
+        if (size < 0 && (errno == EAGAIN || errno == EINTR))
+            return;
+        if (size <= 0) {
+            probe_process_kill(probe);
+        } else if (message_check(&message, size, &err) < 0) {
+            log_warn("probe sent nonsense", "cause", err.text, "next", "start another");
+            probe_process_kill(probe);
+        } else {
+            probe->spec.on_message(probe, &message, probe->spec.context);
+        }
+    }
+}
+
+static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    read_messages(context, MESSAGES_PER_TURN);
+}
+
+static void on_child_exit(int status, void *context)
+{
+    struct probe_process *probe = context;
+    char how[64];
+    if (WIFSIGNALED(status))
+        TEXT_FORMAT(how, "signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        TEXT_FORMAT(how, "exit status %d", WEXITSTATUS(status));
+    read_messages(probe, UINT_MAX);
+    probe_process_kill(probe);
+    probe->spec.on_exit(probe, how, probe->spec.context);
+}
+
+/* Returns its descriptor. It is sealed, as a file cut short would crash us on the next look. */
+static int make_board(struct board **out, struct error *err)
+{
+    AUTO_CLOSE int fd = memfd_create("gpuwarden-board", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, sizeof(**out)) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_from_errno(err, "create shared memory");
+    void *board = mmap(NULL, sizeof(**out), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (board == MAP_FAILED)
+        return error_from_errno(err, "map shared memory");
+    *out = board;
+    return STEAL_FD(fd);
+}
+
+static int launch(struct probe_process *probe, struct event_base *base, struct error *err)
+{
+    AUTO_CLOSE int board_fd = make_board(&probe->board, err);
+    if (board_fd < 0)
+        return board_fd;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        probe_process_leave_out(probe, lane, probe->spec.is_left_out[lane]);
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_from_errno(err, "create a socket pair");
+    AUTO_CLOSE int far_end = ends[1];
+    probe->channel = ends[0];
+    probe->readable = must(event_new(base, ends[0], EV_READ | EV_PERSIST, on_readable, probe));
+    event_add(probe->readable, NULL);
+
+    struct short_text interval = text_int(probe->spec.poll_interval_ms);
+    struct child_spec spec = {
+        .argv = (const char *[]){"gpuwarden", PROBE_COMMAND, probe->spec.driver_root, interval.text,
+                                 NULL},
+        .fds = (int[]){far_end, board_fd},
+        .fd_count = 2,
+        .keeps_stderr = probe->spec.keeps_stderr,
+        .on_exit = on_child_exit,
+        .context = probe,
+    };
+    return child_start(base, &spec, &probe->child, err);
+}
+
+int probe_process_start(struct event_base *base, const struct probe_spec *spec,
+                        struct probe_process **out, struct error *err)
+{
+    struct probe_process *probe = xcalloc(1, sizeof(*probe));
+    probe->spec = *spec;
+    probe->channel = -1;
+    probe->started_ms = clock_now_ms();
+    if (launch(probe, base, err) < 0) {
+        probe_process_free(probe);
+        return error_wrap(err, "start the probe");
+    }
+    *out = probe;
+    return 0;
+}
+
+void probe_process_free(struct probe_process *probe)
+{
+    if (!probe)
+        return;
+    child_free(probe->child);
+    if (probe->readable)
+        event_free(probe->readable);
+    if (probe->board)
+        munmap(probe->board, sizeof(*probe->board));
+    close_at(&probe->channel);
+    free(probe);
+}
+
+void probe_process_kill(struct probe_process *probe)
+{
+    probe->is_killed = true;
+    event_del(probe->readable);
+    child_kill(probe->child);
+}
+
+void probe_process_leave_out(struct probe_process *probe, unsigned lane, bool is_left_out)
+{
+    probe->board->is_left_out[lane] = is_left_out;
+}
+
+int probe_process_crashed_lane(const struct probe_process *probe)
+{
+    uint32_t lane_plus_1 = probe->board->crashed_lane_plus_1;
+    return lane_plus_1 <= LANE_COUNT ? (int)lane_plus_1 - 1 : -1;
+}
+
+void probe_process_observe(struct probe_process *probe, int64_t now_ms, int64_t elapsed_ms)
+{
+    probe->age_ms = MIN(probe->age_ms + elapsed_ms, now_ms - probe->started_ms);
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        struct lane_view *view = &probe->lanes[lane];
+        uint64_t activity = probe->board->activity[lane];
+        if (view->call != activity_call(activity) || view->since_ms != activity_time_ms(activity))
+            *view = (struct lane_view){activity_call(activity), activity_time_ms(activity), 0};
+        view->waited_ms = MIN(view->waited_ms + elapsed_ms, MAX(now_ms - view->since_ms, 0));
+    }
+}
+
+struct lane_view probe_process_lane(const struct probe_process *probe, unsigned lane)
+{
+    return probe->lanes[lane];
+}
+
+int64_t probe_process_age_ms(const struct probe_process *probe)
+{
+    return probe->age_ms;
+}

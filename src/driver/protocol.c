@@ -1,0 +1,52 @@
+#include "driver/protocol.h"
+
+#include <errno.h>
+
+bool uuid_is_usable(const char *uuid)
+{
+    size_t length = strspn(uuid, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-");
+    return length > 0 && length < GPU_UUID_BYTES && uuid[length] == '\0';
+}
+
+static bool topology_is_sound(const struct message *message)
+{
+    for (unsigned i = 0; i < NODE_MAX_GPUS; i++) {
+        if (message->topology.path_to[i] >= PCIE_PATH_COUNT ||
+            message->topology.path_from[i] >= PCIE_PATH_COUNT)
+            return false;
+    }
+    return message->topology.links.peer_count <= GPU_MAX_NVLINKS &&
+           message->topology.links.to_switch <= GPU_MAX_NVLINKS;
+}
+
+static bool body_is_sound(struct message *message)
+{
+    switch (message->type) {
+    case MESSAGE_DRIVER:
+        TEXT_CLEAN(message->driver.version);
+        TEXT_CLEAN(message->driver.detail);
+        return message->driver.gpu_count <= NODE_MAX_GPUS;
+    case MESSAGE_IDENTITY:
+        TEXT_CLEAN(message->identity.uuid);
+        TEXT_CLEAN(message->identity.name);
+        return uuid_is_usable(message->identity.uuid) && message->identity.minor >= -1;
+    case MESSAGE_POLL:
+        return message->poll.failure <= FAILURE_LOST &&
+               ((message->poll.readings.known | message->poll.readings.unsupported) &
+                ~low_bits(READING_COUNT)) == 0;
+    case MESSAGE_TOPOLOGY:
+        return topology_is_sound(message);
+    default:
+        return message->type < MESSAGE_TYPE_COUNT;
+    }
+}
+
+int message_check(struct message *message, size_t size, struct error *err)
+{
+    if (size != sizeof(*message))
+        return error_set(err, -EPROTO, "a message of %zu bytes, not %zu", size, sizeof(*message));
+    if (message->index >= NODE_MAX_GPUS || !body_is_sound(message))
+        return error_set(err, -EPROTO, "a damaged message of type %u for index %u", message->type,
+                         message->index);
+    return 0;
+}

@@ -1,0 +1,89 @@
+/* What passes between the agent and a probe: messages over a SOCK_SEQPACKET socket, and a board
+ * in shared memory. Both ends are the same binary, so the layout needs no version. But the driver's
+ * library runs inside the probe and may scribble on anything, so the agent trusts none of it. */
+#pragma once
+
+#include "base/child.h"
+#include "driver/nvml.h"
+#include "node/node.h"
+
+#include <stdatomic.h>
+
+/* gpuwarden probe DRIVER_ROOT POLL_INTERVAL_MS */
+#define PROBE_COMMAND "probe"
+enum { PROBE_CHANNEL_FD = CHILD_FIRST_FD, PROBE_BOARD_FD };
+
+/* A lane is one thread's line of driver calls. Those below LANE_STARTUP are NVML's indexes. */
+enum { LANE_STARTUP = NODE_MAX_GPUS, LANE_TOPOLOGY, LANE_EVENTS, LANE_COUNT };
+
+/* Each call is announced here before it is made. A message for each would cost more than the call.
+ */
+struct board {
+    /* The time of the lane's last step in ms, shifted left by 8, and the call that it is in. */
+    _Atomic uint64_t activity[LANE_COUNT];
+    _Atomic uint8_t is_left_out[LANE_COUNT]; /* Set by the agent: make no calls in this lane. */
+    _Atomic uint32_t crashed_lane_plus_1;
+};
+
+_Static_assert(CALL_COUNT <= 256, "a call fits the low byte of its lane's activity");
+
+static inline unsigned activity_call(uint64_t activity)
+{
+    return activity & 0xFF;
+}
+
+static inline int64_t activity_time_ms(uint64_t activity)
+{
+    return (int64_t)(activity >> 8);
+}
+
+struct call_result {
+    uint32_t call; /* enum nvml_call */
+    uint32_t code; /* nvmlReturn_t */
+};
+
+enum message_type {
+    MESSAGE_DRIVER,      /* First and once. After a failure the probe exits. */
+    MESSAGE_OPEN_FAILED, /* This index gives no handle or UUID; it is tried again each poll. */
+    MESSAGE_IDENTITY,
+    MESSAGE_POLL,
+    MESSAGE_TOPOLOGY,
+    MESSAGE_EVENT,
+    MESSAGE_TYPE_COUNT
+};
+
+struct message {
+    uint32_t type;
+    uint32_t index;
+    union {
+        struct {
+            struct call_result result;
+            uint32_t gpu_count;
+            int32_t cuda_version;
+            char version[32];
+            char detail[256]; /* The library's path, or the loader's complaint. */
+        } driver;
+        struct call_result open_failed;
+        struct gpu_identity identity;
+        struct {
+            struct readings readings;
+            uint32_t failure; /* enum failure_kind */
+            struct call_result result;
+        } poll;
+        struct {
+            struct gpu_links links;
+            /* enum pcie_path, to and from each index that had its topology sent before. */
+            uint64_t peers;
+            uint8_t path_to[NODE_MAX_GPUS], path_from[NODE_MAX_GPUS];
+        } topology;
+        struct {
+            uint64_t type, data;
+        } event;
+    };
+};
+
+/* Checks every number that is used as an index or a count, and cleans every string. */
+int message_check(struct message *message, size_t size, struct error *err);
+
+/* Whether it is fit to be a device ID, and to go in an environment variable or a file name. */
+bool uuid_is_usable(const char *uuid);

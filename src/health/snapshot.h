@@ -1,0 +1,20 @@
+/* All that an output may show. The metrics and the control socket read this, and never each other.
+ */
+#pragma once
+
+#include "health/health.h"
+
+struct snapshot {
+    const struct node *node;
+    const struct health *health;
+    const char *source; /* "agent", or "driver" when a command has asked the driver itself. */
+    bool is_ready;
+    char state[640]; /* What the agent is doing or waiting for, as a sentence. */
+    uint64_t registrations;
+};
+
+/* Where an output gets a current snapshot. It is good until control returns to the event loop. */
+struct snapshot_source {
+    void (*take)(struct snapshot *out, void *context);
+    void *context;
+};

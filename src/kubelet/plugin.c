@@ -1,0 +1,225 @@
+#include "kubelet/plugin.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "base/timer.h"
+#include "kubelet/service.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+enum {
+    /* For Register and then ListAndWatch to come. Inside Register the kubelet may dial for 10 s. */
+    ATTEMPT_TIMEOUT_MS = 15000,
+    FIRST_BACKOFF_MS = 2,
+};
+
+enum phase { PHASE_WAITING, PHASE_REGISTERING, PHASE_STREAMING };
+
+struct plugin {
+    struct event_base *base;
+    struct plugin_spec spec;
+    struct service service;
+    char *endpoint, *socket_path, *kubelet_path;
+
+    enum phase phase;
+    struct timer next_attempt; /* Also the deadline of the present one. */
+    int64_t backoff_ms, streaming_since_ms;
+    struct grpc_server *server;
+    bool server_was_registered;
+    struct grpc_client *client;
+    struct grpc_call *kubelet_stream;
+    struct stat kubelet_file; /* As last seen; zeros if it was not there. */
+
+    char problem[512];
+    uint64_t registrations;
+};
+
+static void retry_soon(struct plugin *plugin)
+{
+    grpc_client_free(STEAL(plugin->client));
+    plugin->phase = PHASE_WAITING;
+    plugin->kubelet_stream = NULL;
+    timer_after(&plugin->next_attempt, plugin->backoff_ms);
+    plugin->backoff_ms = MIN(plugin->backoff_ms * 2, plugin->spec.retry_ms);
+}
+
+static void fail_attempt(struct plugin *plugin, const char *problem)
+{
+    if (!text_equal(plugin->problem, problem))
+        log_at(plugin->registrations ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "waiting for the kubelet",
+               "resource", plugin->spec.offer->resource, "cause", problem);
+    TEXT_COPY(plugin->problem, problem);
+    retry_soon(plugin);
+}
+
+static void on_watch(struct grpc_call *stream, bool is_open, void *context)
+{
+    struct plugin *plugin = context;
+    /* The kubelet's is the first after Register, and may come before Register's reply. Any other
+     * is a person's, with a tool such as grpcurl, and its end means nothing. */
+    if (is_open && plugin->phase == PHASE_REGISTERING) {
+        plugin->phase = PHASE_STREAMING;
+        plugin->kubelet_stream = stream;
+        plugin->streaming_since_ms = clock_now_ms();
+        plugin->problem[0] = '\0';
+        plugin->registrations++;
+        timer_stop(&plugin->next_attempt);
+        log_info("registered with the kubelet", "resource", plugin->spec.offer->resource, "devices",
+                 text_int((int64_t)plugin->spec.offer->count).text);
+    } else if (!is_open && stream == plugin->kubelet_stream) {
+        if (clock_now_ms() - plugin->streaming_since_ms >= plugin->spec.retry_ms)
+            plugin->backoff_ms = FIRST_BACKOFF_MS;
+        log_info("the kubelet ended its stream", "resource", plugin->spec.offer->resource, "next",
+                 "register again");
+        retry_soon(plugin);
+    }
+}
+
+static void on_registered(enum grpc_status status, const char *text, void *context)
+{
+    struct plugin *plugin = context;
+    grpc_client_free(STEAL(plugin->client));
+    if (status != GRPC_OK && plugin->phase == PHASE_REGISTERING) {
+        AUTO_FREE char *problem = xasprintf("Register failed with status %d: %s", status, text);
+        fail_attempt(plugin, problem);
+    }
+}
+
+static void close_server(struct plugin *plugin)
+{
+    grpc_server_free(STEAL(plugin->server));
+    service_forget_watchers(&plugin->service);
+    plugin->server_was_registered = false;
+}
+
+/* Each registration gets a new socket, so that no connection from the last one lingers: some
+ * kubelets refuse a socket that they think they still hold. */
+static int open_server(struct plugin *plugin, struct error *err)
+{
+    if (plugin->server && !plugin->server_was_registered &&
+        grpc_server_is_reachable(plugin->server))
+        return 0;
+    close_server(plugin);
+
+    AUTO_CLOSE int rival = socket_connect(plugin->socket_path, err);
+    if (rival >= 0)
+        return error_set(err, -EADDRINUSE, "another device plugin is serving %s; remove it",
+                         plugin->socket_path);
+    return grpc_server_new(plugin->base, plugin->socket_path, service_methods, &plugin->service,
+                           &plugin->server, err);
+}
+
+/* Returns true if the kubelet's socket is not the one that we saw last. */
+static bool look_at_kubelet(struct plugin *plugin)
+{
+    struct stat before = plugin->kubelet_file, *now = &plugin->kubelet_file;
+    if (stat(plugin->kubelet_path, now) < 0)
+        *now = (struct stat){0};
+    /* A new file often gets the old one's inode. A socket's mtime is the time of its bind. */
+    return now->st_ino != before.st_ino || now->st_mtim.tv_sec != before.st_mtim.tv_sec ||
+           now->st_mtim.tv_nsec != before.st_mtim.tv_nsec;
+}
+
+static void attempt(void *context)
+{
+    struct plugin *plugin = context;
+    struct error err;
+
+    if (plugin->phase == PHASE_REGISTERING) {
+        fail_attempt(plugin, "the kubelet did not ask for our devices after Register");
+        return;
+    }
+    look_at_kubelet(plugin);
+    if (!file_exists("%s", plugin->spec.dir)) {
+        error_set(&err, -ENOENT,
+                  "there is no directory %s; if a kubelet runs here, mount it or set "
+                  "--kubelet-dir",
+                  plugin->spec.dir);
+        fail_attempt(plugin, err.text);
+        return;
+    }
+    if (open_server(plugin, &err) < 0 ||
+        grpc_client_new(plugin->base, plugin->kubelet_path, &plugin->client, &err) < 0) {
+        fail_attempt(plugin, err.text);
+        return;
+    }
+
+    V1beta1__DevicePluginOptions options = service_options();
+    V1beta1__RegisterRequest request = V1BETA1__REGISTER_REQUEST__INIT;
+    request.version = "v1beta1";
+    request.endpoint = plugin->endpoint;
+    request.resource_name = (char *)plugin->spec.offer->resource;
+    request.options = &options;
+    grpc_client_call(plugin->client, &(struct grpc_request){
+                                         .path = "/v1beta1.Registration/Register",
+                                         .message = &request,
+                                         .response = &v1beta1__empty__descriptor,
+                                         .on_done = on_registered,
+                                         .context = plugin,
+                                     });
+    plugin->phase = PHASE_REGISTERING;
+    plugin->server_was_registered = true;
+    timer_after(&plugin->next_attempt, ATTEMPT_TIMEOUT_MS);
+}
+
+void plugin_check(struct plugin *plugin)
+{
+    bool has_new_kubelet = look_at_kubelet(plugin) && plugin->kubelet_file.st_ino;
+    if (has_new_kubelet)
+        plugin->backoff_ms = FIRST_BACKOFF_MS;
+    if (has_new_kubelet ||
+        (plugin->phase != PHASE_WAITING && !grpc_server_is_reachable(plugin->server)))
+        retry_soon(plugin);
+}
+
+void plugin_refresh(struct plugin *plugin, bool offer_has_changed)
+{
+    preference_score(&plugin->service.scores, plugin->spec.offer, plugin->spec.node);
+    if (offer_has_changed)
+        service_send_list(&plugin->service);
+}
+
+struct plugin_status plugin_status(const struct plugin *plugin)
+{
+    return (struct plugin_status){
+        .has_kubelet = plugin->kubelet_file.st_ino != 0,
+        .is_streaming = plugin->phase == PHASE_STREAMING,
+        .problem = plugin->problem,
+        .registrations = plugin->registrations,
+    };
+}
+
+struct plugin *plugin_new(struct event_base *base, const struct plugin_spec *spec)
+{
+    struct plugin *plugin = xcalloc(1, sizeof(*plugin));
+    plugin->base = base;
+    plugin->spec = *spec;
+    plugin->service.node = spec->node;
+    plugin->service.offer = spec->offer;
+    plugin->service.on_watch = on_watch;
+    plugin->service.context = plugin;
+    plugin->endpoint = xasprintf("nvidia-%s.sock", strrchr(spec->offer->resource, '/') + 1);
+    plugin->socket_path = xasprintf("%s/%s", spec->dir, plugin->endpoint);
+    plugin->kubelet_path = xasprintf("%s/kubelet.sock", spec->dir);
+    plugin->backoff_ms = FIRST_BACKOFF_MS;
+    timer_init(&plugin->next_attempt, base, attempt, plugin);
+    plugin_refresh(plugin, false);
+    attempt(plugin);
+    return plugin;
+}
+
+void plugin_free(struct plugin *plugin)
+{
+    if (!plugin)
+        return;
+    grpc_client_free(plugin->client);
+    close_server(plugin);
+    timer_clear(&plugin->next_attempt);
+    free(plugin->endpoint);
+    free(plugin->socket_path);
+    free(plugin->kubelet_path);
+    free(plugin);
+}

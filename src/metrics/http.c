@@ -1,0 +1,187 @@
+#include "metrics/http.h"
+
+#include "base/address.h"
+#include "base/clock.h"
+#include "metrics/metrics.h"
+
+#include <event2/bufferevent.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <sys/queue.h>
+
+/* libevent 2.1 bounds neither connections nor what a pipelining client can queue, so we do. */
+enum { MAX_CONNECTIONS = 16, IDLE_TIMEOUT_S = 60, ACCEPT_RETRY_MS = 100 };
+#define HEADERS_MAX_BYTES (8 * KIB)
+#define INPUT_MAX_BYTES (16 * KIB)
+
+struct client {
+    TAILQ_ENTRY(client) link;
+    struct http *http;
+    struct bufferevent *stream;
+    struct evhttp_connection *connection; /* NULL while it is among the arrivals. */
+};
+
+TAILQ_HEAD(clients, client);
+
+struct http {
+    struct evhttp *server;
+    struct snapshot_source source;
+    char address[64];
+    struct event *adopt;
+    struct clients arrivals, clients; /* Least recently served first. */
+    unsigned client_count;
+};
+
+/* ---- Connections ---- */
+
+static void on_client_closed(UNUSED struct evhttp_connection *connection, void *context)
+{
+    struct client *client = context;
+    TAILQ_REMOVE(&client->http->clients, client, link);
+    client->http->client_count--;
+    free(client);
+}
+
+/* libevent tells of a new connection only by asking for its stream, before the connection exists.
+ * It becomes the argument of the stream's callbacks, which is where this finds it. */
+static void adopt_arrivals(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct http *http = context;
+    for (struct client *client; (client = TAILQ_FIRST(&http->arrivals));) {
+        void *connection = NULL;
+        TAILQ_REMOVE(&http->arrivals, client, link);
+        bufferevent_getcb(client->stream, NULL, NULL, NULL, &connection);
+        bufferevent_decref(client->stream);
+        if (!connection) {
+            free(client);
+            continue;
+        }
+        /* The newcomer wins, so that idle clients cannot keep the kubelet from /healthz. */
+        if (http->client_count == MAX_CONNECTIONS)
+            evhttp_connection_free(TAILQ_FIRST(&http->clients)->connection);
+        client->connection = connection;
+        evhttp_connection_set_closecb(connection, on_client_closed, client);
+        TAILQ_INSERT_TAIL(&http->clients, client, link);
+        http->client_count++;
+    }
+}
+
+static struct bufferevent *on_new_stream(struct event_base *base, void *context)
+{
+    struct http *http = context;
+    struct client *client = xcalloc(1, sizeof(*client));
+    client->http = http;
+    client->stream = must(bufferevent_socket_new(base, -1, 0));
+    bufferevent_setwatermark(client->stream, EV_READ, 0, INPUT_MAX_BYTES);
+    bufferevent_incref(client->stream);
+    TAILQ_INSERT_TAIL(&http->arrivals, client, link);
+    event_active(http->adopt, EV_TIMEOUT, 0);
+    return client->stream;
+}
+
+static void mark_served(struct http *http, const struct evhttp_connection *connection)
+{
+    struct client *client;
+    TAILQ_FOREACH(client, &http->clients, link) {
+        if (client->connection == connection) {
+            TAILQ_REMOVE(&http->clients, client, link);
+            TAILQ_INSERT_TAIL(&http->clients, client, link);
+            return;
+        }
+    }
+}
+
+static void resume_accepting(UNUSED evutil_socket_t fd, UNUSED short what, void *listener)
+{
+    evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, the socket stays readable and the loop would spin. */
+static void on_accept_error(struct evconnlistener *listener, UNUSED void *context)
+{
+    struct timeval delay = clock_timeval(ACCEPT_RETRY_MS);
+    evconnlistener_disable(listener);
+    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener,
+                    &delay);
+}
+
+/* ---- Routes ---- */
+
+static int route(const struct http *http, const char *path, struct evbuffer *body)
+{
+    struct snapshot snapshot;
+    if (text_equal(path, "/healthz")) {
+        evbuffer_add_printf(body, "ok\n");
+        return HTTP_OK;
+    }
+    http->source.take(&snapshot, http->source.context);
+    if (text_equal(path, "/readyz")) {
+        evbuffer_add_printf(body, "%s\n", snapshot.state);
+        return snapshot.is_ready ? HTTP_OK : HTTP_SERVUNAVAIL;
+    }
+    if (text_equal(path, "/metrics")) {
+        metrics_render(&snapshot, body);
+        return HTTP_OK;
+    }
+    evbuffer_add_printf(body, "gpuwarden serves /metrics, /healthz and /readyz\n");
+    return HTTP_NOTFOUND;
+}
+
+static void on_request(struct evhttp_request *request, void *context)
+{
+    struct http *http = context;
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+
+    mark_served(http, evhttp_request_get_connection(request));
+    int code = route(http, path, body);
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+        evbuffer_drain(body, evbuffer_get_length(body));
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
+                      text_equal(path, "/metrics") ? "text/plain; version=0.0.4; charset=utf-8"
+                                                   : "text/plain; charset=utf-8");
+    evhttp_send_reply(request, code, NULL, NULL);
+}
+
+int http_new(struct event_base *base, const char *address, struct snapshot_source source,
+             struct http **out, struct error *err)
+{
+    AUTO_FREE struct http *http = xcalloc(1, sizeof(*http));
+    int fd = address_listen(address, http->address, sizeof(http->address), err);
+    if (fd < 0)
+        return fd;
+
+    http->source = source;
+    http->server = must(evhttp_new(base));
+    http->adopt = must(evtimer_new(base, adopt_arrivals, http));
+    TAILQ_INIT(&http->arrivals);
+    TAILQ_INIT(&http->clients);
+    evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(http->server, HEADERS_MAX_BYTES);
+    evhttp_set_max_body_size(http->server, 0);
+    evhttp_set_timeout(http->server, IDLE_TIMEOUT_S);
+    evhttp_set_bevcb(http->server, on_new_stream, http);
+    evhttp_set_gencb(http->server, on_request, http);
+
+    struct evconnlistener *listener = must(
+        evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd));
+    must(evhttp_bind_listener(http->server, listener));
+    evconnlistener_set_error_cb(listener, on_accept_error);
+    *out = STEAL(http);
+    return 0;
+}
+
+void http_free(struct http *http)
+{
+    if (!http)
+        return;
+    adopt_arrivals(-1, 0, http);
+    evhttp_free(http->server);
+    event_free(http->adopt);
+    free(http);
+}
+
+const char *http_address(const struct http *http)
+{
+    return http->address;
+}

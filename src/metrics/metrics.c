@@ -1,0 +1,124 @@
+#include "metrics/metrics.h"
+
+#include "metrics/exposition.h"
+
+#define GAUGE(name, help) (&(const struct family){"gpuwarden_" name, "gauge", help})
+#define COUNTER(name, help) (&(const struct family){"gpuwarden_" name, "counter", help})
+
+static void render_single(struct exposition *out, const struct family *family, double value)
+{
+    exposition_begin(out, family);
+    exposition_sample(out, value);
+}
+
+static void render_agent(struct exposition *out, const struct snapshot *snapshot)
+{
+    const struct driver *driver = &snapshot->node->driver;
+
+    exposition_begin(out, GAUGE("build_info", "The agent's version."));
+    exposition_sample(out, 1, "version", GPUWARDEN_VERSION);
+    exposition_begin(out, GAUGE("driver_info", "The driver's version, while it answers."));
+    if (driver->state == DRIVER_READY)
+        exposition_sample(out, 1, "version", driver->version, "cuda_version",
+                          driver_cuda_text(driver).text);
+
+    render_single(out, GAUGE("ready", "1 if /readyz answers 200."), snapshot->is_ready);
+    render_single(out, COUNTER("probe_starts_total", "Probe processes started."),
+                  driver->probe_starts);
+    render_single(out, COUNTER("kubelet_registrations_total", "Registrations with the kubelet."),
+                  snapshot->registrations);
+}
+
+static void render_findings_of(struct exposition *out, const struct findings *findings,
+                               const char *uuid)
+{
+    FOR_EACH_BIT(reason, findings->standing)
+        exposition_sample(out, 1, "uuid", uuid, "reason", reason_name(reason));
+}
+
+static void render_health(struct exposition *out, const struct snapshot *snapshot)
+{
+    const struct node *node = snapshot->node;
+
+    exposition_begin(out, GAUGE("gpu_info", "What each GPU is and where it sits."));
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu_identity *identity = &node->gpus[i].identity;
+        char device_node[32] = "";
+        if (identity->minor >= 0)
+            TEXT_FORMAT(device_node, "/dev/nvidia%d", identity->minor);
+        exposition_sample(out, 1, "uuid", identity->uuid, "index",
+                          text_int(node->gpus[i].index).text, "name", identity->name, "pci_bus_id",
+                          pci_text(identity->pci).text, "device_node", device_node);
+    }
+
+    exposition_begin(out, GAUGE("gpu_fenced", "1 if new pods are kept off the GPU."));
+    FOR_EACH_BIT(i, node->known)
+        exposition_sample(out, health_fence(snapshot->health, i) != NULL, "uuid",
+                          node->gpus[i].identity.uuid);
+
+    exposition_begin(out, GAUGE("finding", "1 for each thing wrong. The node's have no uuid."));
+    render_findings_of(out, &snapshot->health->of_node, "");
+    FOR_EACH_BIT(i, node->known)
+        render_findings_of(out, &snapshot->health->of_gpu[i], node->gpus[i].identity.uuid);
+
+    exposition_begin(out, COUNTER("polls_total", "Polls of the GPU that have ended, well or not."));
+    FOR_EACH_BIT(i, node->known)
+        exposition_sample(out, node->gpus[i].polls, "uuid", node->gpus[i].identity.uuid);
+}
+
+/* Rows of one family stand together, and only the first names it. */
+static const struct reading_metric {
+    enum reading reading;
+    double divisor;
+    struct family family;
+    const char *labels[4];
+} reading_metrics[] = {
+/* clang-format off */
+#define GPU_GAUGE(name, help) {"gpuwarden_gpu_" name, "gauge", help}
+    {READING_MEMORY_TOTAL_BYTES, 1, GPU_GAUGE("memory_total_bytes", "The GPU's memory.")},
+    {READING_MEMORY_USED_BYTES, 1, GPU_GAUGE("memory_used_bytes",
+        "Memory in use. Drivers before R510 count their reserve in it.")},
+    {READING_MEMORY_RESERVED_BYTES, 1, GPU_GAUGE("memory_reserved_bytes",
+        "Memory that the driver keeps for itself.")},
+    {READING_UTILIZATION_PERCENT, 100, GPU_GAUGE("utilization_ratio",
+        "The share of the time in which a kernel ran.")},
+    {READING_TEMPERATURE_CELSIUS, 1, GPU_GAUGE("temperature_celsius", "The die's temperature.")},
+    {READING_POWER_MILLIWATTS, 1000, GPU_GAUGE("power_watts", "The board's power draw.")},
+    {READING_POWER_LIMIT_MILLIWATTS, 1000, GPU_GAUGE("power_limit_watts",
+        "The power limit in force.")},
+    {READING_ECC_CORRECTED_VOLATILE, 1, GPU_GAUGE("ecc_errors",
+        "ECC errors since the last reset (volatile) and in the GPU's life (aggregate)."),
+        {"type", "corrected", "scope", "volatile"}},
+    {READING_ECC_UNCORRECTED_VOLATILE, 1, {0}, {"type", "uncorrected", "scope", "volatile"}},
+    {READING_ECC_CORRECTED_AGGREGATE, 1, {0}, {"type", "corrected", "scope", "aggregate"}},
+    {READING_ECC_UNCORRECTED_AGGREGATE, 1, {0}, {"type", "uncorrected", "scope", "aggregate"}},
+    /* clang-format on */
+};
+
+static void render_readings(struct exposition *out, const struct snapshot *snapshot)
+{
+    uint64_t fresh = 0;
+    FOR_EACH_BIT(i, snapshot->node->known)
+        fresh |= health_is_stale(snapshot->health, i) ? 0 : BIT(i);
+
+    for (size_t row = 0; row < ARRAY_LEN(reading_metrics); row++) {
+        const struct reading_metric *metric = &reading_metrics[row];
+        if (metric->family.name)
+            exposition_begin(out, &metric->family);
+        FOR_EACH_BIT(i, fresh) {
+            const struct gpu *gpu = &snapshot->node->gpus[i];
+            if (reading_is_known(&gpu->readings, metric->reading))
+                exposition_sample(out, gpu->readings.value[metric->reading] / metric->divisor,
+                                  "uuid", gpu->identity.uuid, metric->labels[0], metric->labels[1],
+                                  metric->labels[2], metric->labels[3]);
+        }
+    }
+}
+
+void metrics_render(const struct snapshot *snapshot, struct evbuffer *out)
+{
+    struct exposition exposition = {out};
+    render_agent(&exposition, snapshot);
+    render_health(&exposition, snapshot);
+    render_readings(&exposition, snapshot);
+}

@@ -1,0 +1,149 @@
+/* The facts about a node's GPUs and driver, as plain data. src/driver writes them; all else reads.
+ *
+ * A GPU has two numbers. Its *index* is NVML's, is what people see, and may change when the driver
+ * is reopened. Its *position* in node->gpus follows the UUID, and is what masks of GPUs use. */
+#pragma once
+
+#include "node/pci.h"
+#include "node/readings.h"
+
+enum {
+    NODE_MAX_GPUS = 64,
+    GPU_MAX_NVLINKS = 36,
+    GPU_UUID_BYTES = 64, /* A device ID holds 63 characters. */
+    CALL_NAME_BYTES = 48,
+};
+
+struct gpu_identity {
+    char uuid[GPU_UUID_BYTES];
+    char name[96]; /* Empty if unknown. */
+    struct pci_address pci;
+    int minor; /* Of /dev/nvidiaN; -1 if there is none. */
+};
+
+/* Farthest first. */
+enum pcie_path {
+    PCIE_UNKNOWN,
+    PCIE_ACROSS_SOCKETS,
+    PCIE_SAME_NUMA_NODE,
+    PCIE_SAME_HOST_BRIDGE,
+    PCIE_SEVERAL_SWITCHES,
+    PCIE_ONE_SWITCH,
+    PCIE_SAME_BOARD,
+    PCIE_PATH_COUNT
+};
+
+/* The active NVLinks, as this GPU sees them. Its peers may disagree. */
+struct gpu_links {
+    uint32_t to_switch;
+    uint32_t peer_count;
+    struct pci_address peers[GPU_MAX_NVLINKS]; /* One for each link. */
+};
+
+/* What a driver's error code says about a GPU, mildest first. */
+enum failure_kind {
+    FAILURE_NONE,
+    FAILURE_NO_ANSWER, /* Every query failed, with a code that gives no verdict. */
+    FAILURE_RESET_REQUIRED,
+    FAILURE_LOST,
+};
+
+struct failure {
+    enum failure_kind kind;
+    unsigned streak; /* Polls running that ended this way. */
+    char text[96];   /* "nvmlDeviceGetUUID returned GPU_IS_LOST" */
+};
+
+/* A driver call that has not returned. */
+struct pending_call {
+    char name[CALL_NAME_BYTES]; /* Empty if there is none. */
+    int64_t waited_ms;
+    bool is_startup; /* Then waited_ms is that of the whole start-up, which may be slow. */
+};
+
+struct gpu {
+    struct gpu_identity identity;
+    int index;      /* The last one it had. */
+    bool is_listed; /* The driver gave this UUID at that index when it was last opened. */
+    int numa_node;  /* -1 if there is none. */
+
+    struct readings readings;
+    int64_t read_at_ms;
+    uint64_t polls;
+    struct failure failure;
+
+    struct gpu_links links;
+    uint8_t pcie_paths[NODE_MAX_GPUS]; /* enum pcie_path, by the peer's position. */
+};
+
+/* One of NVML's indexes. It can fail or hang before it is known which GPU is behind it. */
+struct gpu_slot {
+    struct failure open_failure;
+    struct pending_call pending;
+    char crashes_in[CALL_NAME_BYTES]; /* Set while it is left out for crashing the probe. */
+};
+
+enum driver_state {
+    DRIVER_STARTING, /* No answer yet, good or bad. */
+    DRIVER_READY,
+    DRIVER_NO_LIBRARY,
+    DRIVER_NOT_LOADED,
+    DRIVER_NO_GPUS,
+    DRIVER_MISMATCH,
+    DRIVER_NO_ACCESS,
+    DRIVER_FAILED,
+};
+
+struct driver {
+    enum driver_state state;
+    char problem[512]; /* What is missing and the cure, unless starting or ready. */
+    char version[32];
+    int cuda_version;            /* 12020 is 12.2; 0 if unknown. */
+    struct pending_call pending; /* One that concerns no single GPU. */
+    uint64_t probe_starts;
+};
+
+/* The NVIDIA GPUs on the PCI bus, whether or not the driver knows them. */
+struct bus {
+    unsigned gpu_count;
+    struct pci_address gpus[NODE_MAX_GPUS];
+};
+
+struct node {
+    struct driver driver;
+    struct bus bus;
+    /* Every index has answered, failed or run out of time, so the GPUs here are all there are. */
+    bool has_inventory;
+    uint64_t layout_version; /* Rises when a GPU's identity, index or links change. */
+    unsigned slot_count;
+    struct gpu_slot slots[NODE_MAX_GPUS];
+    uint64_t known; /* The positions in use. */
+    struct gpu gpus[NODE_MAX_GPUS];
+};
+
+enum gpu_event_kind { GPU_EVENT_XID, GPU_EVENT_DOUBLE_BIT_ECC };
+
+/* Something that happened once, as opposed to state that can be read again. */
+struct gpu_event {
+    enum gpu_event_kind kind;
+    unsigned gpu; /* Its position. */
+    unsigned xid;
+};
+
+/* Each returns a position, or -1. */
+int node_find_uuid(const struct node *node, const char *uuid);
+int node_find_index(const struct node *node, unsigned index); /* Among the listed. */
+int node_add_gpu(struct node *node, const char *uuid);        /* -1 if the node is full. */
+
+/* The slot that speaks for a GPU: its own, or the one it last had if no other has taken that. */
+const struct gpu_slot *node_slot_of(const struct node *node, const struct gpu *gpu);
+
+/* The known positions, in order of index. */
+struct gpu_order {
+    unsigned count;
+    uint8_t at[NODE_MAX_GPUS];
+};
+
+struct gpu_order node_order(const struct node *node);
+
+struct short_text driver_cuda_text(const struct driver *driver); /* "12.2", or empty. */
