@@ -63,6 +63,7 @@ add_library(warden_base STATIC ${base_sources})
 target_include_directories(warden_base PUBLIC src)
 target_link_libraries(warden_base PUBLIC warden_proto ${LIB_event_extra} ${LIB_event_core}
     ${LIB_nghttp2} ${LIB_jansson} Threads::Threads m)
+target_link_options(warden_base INTERFACE -Wl,-u,arc4random_buf) # see src/base/glibc_compat.c
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(REMOVE_ITEM sources ${base_sources} ${CMAKE_SOURCE_DIR}/src/cli/main.c)

@@ -17,7 +17,7 @@ static void introduce(const struct gpu *gpu)
 
 void announce_facts(struct announcer *announcer, const struct node *node)
 {
-    bool is_ready = node->driver.state == DRIVER_READY && node->has_inventory;
+    bool is_ready = node->driver.state == DRIVER_READY;
     if (is_ready && !announcer->said_driver_ready)
         log_info("driver ready", "version", node->driver.version, "cuda",
                  driver_cuda_text(&node->driver).text, "gpus", text_int(node->slot_count).text);

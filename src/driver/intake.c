@@ -64,6 +64,12 @@ static void explain_failed_start(struct driver *driver, const struct message *me
                 message->driver.detail);
 }
 
+static void set_working(struct driver *driver, enum driver_state state)
+{
+    driver->state = state;
+    driver->problem[0] = '\0';
+}
+
 static void take_driver(struct intake *intake, const struct message *message)
 {
     struct node *node = intake->node;
@@ -84,8 +90,9 @@ static void take_driver(struct intake *intake, const struct message *message)
                     node->bus.gpu_count);
     } else {
         intake->has_driver = true;
-        driver->state = DRIVER_READY;
-        driver->problem[0] = '\0';
+        /* GPUs that were fenced for want of a driver stay so until they have been read again. */
+        if (!node->known)
+            set_working(driver, DRIVER_STARTING);
         driver->cuda_version = message->driver.cuda_version;
         TEXT_COPY(driver->version, message->driver.version);
         node->slot_count = message->driver.gpu_count;
@@ -149,10 +156,9 @@ static void take_poll(struct intake *intake, const struct message *message, int6
         gpu->failure.streak++;
         describe_call(&gpu->failure, message->poll.result);
     }
-    if (message->poll.failure == FAILURE_NONE || message->poll.readings.known) {
-        gpu->readings = message->poll.readings;
+    gpu->readings = message->poll.readings;
+    if (message->poll.failure == FAILURE_NONE || gpu->readings.known)
         gpu->read_at_ms = now_ms;
-    }
 }
 
 static void take_topology(struct intake *intake, const struct message *message)
@@ -221,4 +227,5 @@ void intake_settle(struct intake *intake)
     FOR_EACH_BIT(position, node->known & ~listed)
         node->gpus[position].is_listed = false;
     node->has_inventory = true;
+    set_working(&node->driver, DRIVER_READY);
 }

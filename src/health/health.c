@@ -139,13 +139,23 @@ static void review_unopened_slots(struct health *health)
                                   : " does not return");
 }
 
+/* When every one of several GPUs is stuck, it is the driver that hangs. */
+static const struct pending_call *driver_wide_call(const struct health *health)
+{
+    const struct node *node = health->node;
+    bool are_all_stuck = node->slot_count > 1;
+    for (unsigned index = 0; index < node->slot_count; index++)
+        are_all_stuck &= is_overdue(health, &node->slots[index].pending);
+    return are_all_stuck ? &node->slots[0].pending : &node->driver.pending;
+}
+
 static void review_driver(struct health *health)
 {
     const struct node *node = health->node;
     const struct driver *driver = &node->driver;
     const struct finding *standing = &health->of_node.by_reason[REASON_DRIVER_UNAVAILABLE];
 
-    review_hang(health, HEALTH_NODE, &driver->pending);
+    review_hang(health, HEALTH_NODE, driver_wide_call(health));
     if (!text_equal(standing->evidence, driver->problem))
         clear_finding(health, HEALTH_NODE, REASON_DRIVER_UNAVAILABLE);
     if (*driver->problem) {
@@ -176,7 +186,7 @@ bool health_is_stale(const struct health *health, unsigned position)
 {
     const struct gpu *gpu = &health->node->gpus[position];
     const struct health_limits *limits = &health->limits;
-    bool is_failing = gpu->failure.kind == FAILURE_LOST || gpu->failure.kind == FAILURE_NO_ANSWER;
+    bool is_failing = gpu->failure.kind && !gpu->readings.known;
     return !gpu->read_at_ms || is_failing || !gpu->is_listed || *health->node->driver.problem ||
            (health->of_gpu[position].standing & BIT(REASON_DRIVER_HUNG)) ||
            health->moment.now_ms - gpu->read_at_ms >

@@ -80,12 +80,14 @@ static void await_members(void)
 static void report(const nvmlEventData_t *event)
 {
     for (unsigned index = 0; event->device && index < NODE_MAX_GPUS; index++) {
-        if (devices[index] == event->device)
-            lane_send(&(struct message){
-                .type = MESSAGE_EVENT,
-                .index = index,
-                .event = {event->eventType, event->eventData},
-            });
+        if (devices[index] != event->device)
+            continue;
+        lane_send(&(struct message){
+            .type = MESSAGE_EVENT,
+            .index = index,
+            .event = {event->eventType, event->eventData},
+        });
+        lane_wake(index); /* The counters and flags tell the rest of the story. */
     }
 }
 

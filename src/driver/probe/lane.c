@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -13,10 +14,13 @@
 /* Only the pages that are touched cost memory, and NVML's needs are unpublished. */
 #define THREAD_STACK_BYTES (2 * MIB)
 
+enum { WAKE_UP_SPACING_MS = 250 };
+
 struct nvml_functions nvml;
 
 static struct board *board;
 static int64_t interval_ms;
+static sem_t wake_ups[LANE_COUNT];
 static struct sigaction earlier_actions[NSIG];
 
 static _Thread_local unsigned own_lane;
@@ -72,6 +76,8 @@ bool lanes_init(int64_t poll_interval_ms)
         return false;
     close(PROBE_BOARD_FD);
     interval_ms = poll_interval_ms;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
+        sem_init(&wake_ups[lane], 0, 0);
 
     struct sigaction action = {.sa_handler = on_fatal_signal};
     for (size_t i = 0; i < ARRAY_LEN(fatal_signals); i++)
@@ -97,13 +103,31 @@ void lane_start_thread(void *(*run)(void *), void *argument)
     pthread_attr_destroy(&attributes);
 }
 
+static struct timespec as_timespec(int64_t ms)
+{
+    return (struct timespec){ms / 1000, ms % 1000 * 1000000};
+}
+
 void lane_await_poll(void)
 {
+    static _Thread_local int64_t woken_at_ms;
+
     int64_t due_ms = (clock_now_ms() / interval_ms + 1) * interval_ms;
-    struct timespec due = {due_ms / 1000, due_ms % 1000 * 1000000};
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
-        continue;
+    struct timespec due = as_timespec(due_ms);
+    if (TEMP_FAILURE_RETRY(sem_clockwait(&wake_ups[own_lane], CLOCK_MONOTONIC, &due)) == 0) {
+        due = as_timespec(MIN(due_ms, woken_at_ms + WAKE_UP_SPACING_MS));
+        while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+            continue;
+        woken_at_ms = clock_now_ms();
+    }
     announce(CALL_NONE);
+}
+
+void lane_wake(unsigned lane)
+{
+    int pending;
+    if (sem_getvalue(&wake_ups[lane], &pending) == 0 && pending == 0)
+        sem_post(&wake_ups[lane]);
 }
 
 void lane_await_admission(void)

@@ -29,8 +29,11 @@ bool lanes_init(int64_t poll_interval_ms);
 void lane_join(unsigned lane);
 void lane_start_thread(void *(*run)(void *), void *argument);
 
-/* Sleeps until the next poll is due, which is the same instant for all lanes. */
+/* Sleeps until the next poll is due, which is the same instant for all lanes, or until woken. */
 void lane_await_poll(void);
+
+/* Brings a lane's next poll forward. However often this is called, polls stay a little apart. */
+void lane_wake(unsigned lane);
 
 /* Returns once the agent lets this lane make calls. */
 void lane_await_admission(void);
