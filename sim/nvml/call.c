@@ -87,12 +87,11 @@ static void crash(uint32_t serial)
             if (fault_of(function, gpu)->crash == serial)
                 fault_of(function, gpu)->crash = 0;
 
-    /* A rehearsal should leave neither a core file nor a sanitizer's report. */
+    /* A rehearsal should leave no core file. */
     sigset_t segv;
     sigemptyset(&segv);
     sigaddset(&segv, SIGSEGV);
     prctl(PR_SET_DUMPABLE, 0);
-    signal(SIGSEGV, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &segv, NULL);
     raise(SIGSEGV);
 }
