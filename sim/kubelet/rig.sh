@@ -97,6 +97,7 @@ bounded() {
     if ends_within "$1" "$bounded_pid"; then
         wait "$bounded_pid" && status=0 || status=$?
     else
+        disown "$bounded_pid"
         kill -KILL "$bounded_pid"
         echo "${2##*/} gave no answer within ${1}s" >&2
     fi

@@ -85,7 +85,7 @@ ask() {
     bounded $((SUITE_DEADLINE + 5)) gpuwarden "$2" --json --timeout "${SUITE_DEADLINE}s" >"$1" ||
         status=$?
     # 1 says that a GPU is fenced, which is an answer too.
-    ((status <= 1)) || die "gpuwarden $2 failed with status $status: $(head -c 300 "$1")"
+    ((status <= 1)) || die "gpuwarden $2 failed with status $status: $(json-table . state <"$1")"
 }
 
 # Starts the stand-in and the agent, and leaves the first list in $reply.
