@@ -46,7 +46,7 @@ static int open_socket(const struct address *address)
 int address_listen(const char *text, char *bound, size_t bound_size, struct error *err)
 {
     const int yes = 1, no = 0;
-    struct address address;
+    struct address address = {0};
     if (address_parse(text, &address, err) < 0)
         return err->code;
 

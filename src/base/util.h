@@ -1,17 +1,27 @@
 /* Small macros, cleanup attributes and allocators that every folder uses. */
 #pragma once
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/param.h> /* MIN, MAX */
 #include <unistd.h>
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #define UNUSED __attribute__((unused))
+
+/* Each evaluates its arguments once. */
+#define MIN(a, b) PICK(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK(a, >, b, __COUNTER__)
+#define PICK(a, beats, b, unique) PICK_NAMED(a, beats, b, unique)
+#define PICK_NAMED(a, beats, b, n)                               \
+    ({                                                           \
+        __typeof__((a) + (b)) first_##n = (a), second_##n = (b); \
+        first_##n beats second_##n ? first_##n : second_##n;     \
+    })
 
 #define BIT(n) (UINT64_C(1) << (n))
 #define KIB ((size_t)1024)

@@ -145,6 +145,8 @@ struct grant {
 static int fill_grant(struct grant *grant, const struct service *service,
                       const V1beta1__ContainerAllocateRequest *request, struct error *err)
 {
+    *grant = (struct grant){V1BETA1__CONTAINER_ALLOCATE_RESPONSE__INIT,
+                            V1BETA1__CONTAINER_ALLOCATE_RESPONSE__ENVS_ENTRY__INIT, &grant->env};
     AUTO_FREE const struct device **devices =
         xcalloc(request->n_device_ids, sizeof(const struct device *));
     for (size_t i = 0; i < request->n_device_ids; i++) {
@@ -159,8 +161,6 @@ static int fill_grant(struct grant *grant, const struct service *service,
         devices[i] = device;
     }
 
-    *grant = (struct grant){V1BETA1__CONTAINER_ALLOCATE_RESPONSE__INIT,
-                            V1BETA1__CONTAINER_ALLOCATE_RESPONSE__ENVS_ENTRY__INIT, &grant->env};
     grant->env.key = "NVIDIA_VISIBLE_DEVICES";
     grant->env.value = offer_visible_devices(service->node, devices, request->n_device_ids);
     grant->response.n_envs = 1;

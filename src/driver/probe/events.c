@@ -26,7 +26,7 @@ static pthread_cond_t members_changed = PTHREAD_COND_INITIALIZER;
 static bool register_device(nvmlDevice_t device)
 {
     /* One unsupported bit fails the whole registration. */
-    unsigned long long supported;
+    unsigned long long supported = 0;
     if (NVML(nvmlDeviceGetSupportedEventTypes, device, &supported) != NVML_SUCCESS)
         supported = WANTED_EVENTS;
     unsigned long long types = supported & WANTED_EVENTS;

@@ -89,7 +89,7 @@ struct message library_open(const char *driver_root)
     message.driver.gpu_count = MIN(count, NODE_MAX_GPUS);
 
     char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = "";
-    int cuda_version;
+    int cuda_version = 0;
     if (NVML(nvmlSystemGetDriverVersion, version, sizeof(version)) == NVML_SUCCESS)
         TEXT_COPY(message.driver.version, version);
     if (NVML(nvmlSystemGetCudaDriverVersion_v2, &cuda_version) == NVML_SUCCESS)

@@ -29,7 +29,7 @@ struct message query_identity(unsigned index, nvmlDevice_t *device)
     if (NVML(nvmlDeviceGetName, *device, identity->name, sizeof(identity->name)) != NVML_SUCCESS)
         identity->name[0] = '\0';
 
-    unsigned minor;
+    unsigned minor = 0;
     bool has_minor = NVML(nvmlDeviceGetMinorNumber, *device, &minor) == NVML_SUCCESS;
     identity->minor = has_minor && minor <= INT_MAX ? (int)minor : -1;
 

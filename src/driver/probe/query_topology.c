@@ -17,8 +17,8 @@ static struct gpu_links query_links(nvmlDevice_t device)
     unsigned count = query_nvlink_count(device);
 
     for (unsigned link = 0; link < count; link++) {
-        nvmlEnableState_t state;
-        nvmlIntNvLinkDeviceType_t far_end;
+        nvmlEnableState_t state = NVML_FEATURE_DISABLED;
+        nvmlIntNvLinkDeviceType_t far_end = NVML_NVLINK_DEVICE_TYPE_UNKNOWN;
         nvmlPciInfo_t pci = {0};
         if (NVML(nvmlDeviceGetNvLinkState, device, link, &state) != NVML_SUCCESS ||
             state == NVML_FEATURE_DISABLED)
