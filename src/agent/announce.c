@@ -15,8 +15,23 @@ static void introduce(const struct gpu *gpu)
         log_info("unsupported readings", "gpu", identity->uuid, "readings", names);
 }
 
-void announce_facts(struct announcer *announcer, const struct node *node)
+static void announce_slow_start(struct announcer *announcer, const struct health *health)
 {
+    char wait[128];
+    if (announcer->said_slow_start || health->node->has_inventory ||
+        node_describe_startup(health->node, wait, sizeof(wait)) < health->limits.hang_timeout_ms)
+        return;
+    announcer->said_slow_start = true;
+    AUTO_FREE char *next = xasprintf("wait up to %s in all, then serve the GPUs that answer",
+                                     text_duration(health->limits.startup_timeout_ms).text);
+    log_info("the driver is slow to start", "cause", wait, "next", next);
+}
+
+void announce_facts(struct announcer *announcer, const struct health *health)
+{
+    const struct node *node = health->node;
+    announce_slow_start(announcer, health);
+
     bool is_ready = node->driver.state == DRIVER_READY;
     if (is_ready && !announcer->said_driver_ready)
         log_info("driver ready", "version", node->driver.version, "cuda",

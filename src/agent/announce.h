@@ -5,9 +5,9 @@
 
 /* What has been said already. Starts as zeros. */
 struct announcer {
-    bool said_driver_ready;
+    bool said_driver_ready, said_slow_start;
     uint64_t introduced; /* Positions. */
 };
 
-void announce_facts(struct announcer *announcer, const struct node *node);
+void announce_facts(struct announcer *announcer, const struct health *health);
 void announce_change(const struct health *health, const struct health_change *change);

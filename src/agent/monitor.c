@@ -32,7 +32,7 @@ static void on_event(const struct gpu_event *event, void *context)
 static void on_update(void *context)
 {
     struct monitor *monitor = context;
-    announce_facts(&monitor->announcer, &monitor->node);
+    announce_facts(&monitor->announcer, &monitor->health);
     health_review(&monitor->health, now());
     monitor->spec.on_update(monitor->spec.context);
 }
@@ -94,7 +94,9 @@ void monitor_snapshot(const struct monitor *monitor, struct snapshot *out)
                     monitor->spec.is_agent ? "waiting for the driver" : "no usable driver",
                     node->driver.problem);
     } else if (!node->has_inventory) {
-        TEXT_COPY(out->state, "the driver is starting");
+        char wait[128];
+        node_describe_startup(node, wait, sizeof(wait));
+        TEXT_FORMAT(out->state, "the driver is starting: %s", wait);
     } else if (!node->known) {
         TEXT_FORMAT(out->state, "no GPU can be opened: %s",
                     findings->by_reason[REASON_GPU_MISSING].evidence);

@@ -142,6 +142,9 @@ static void print_summary(const json_t *view, const json_t *gpus)
         terminal_print(STYLE_BAD, "%zu of %zu GPU%s fenced", fenced, count, count == 1 ? "" : "s");
     else
         terminal_print(STYLE_GOOD, "%zu GPU%s, none fenced", count, count == 1 ? "" : "s");
+    const json_t *warning = find_with_style(view, STYLE_WARN);
+    if (warning)
+        terminal_print(STYLE_WARN, ", but %s", json_get_text(warning, "reason"));
     if (*json_get_text(driver, "version"))
         terminal_print(STYLE_PLAIN, ", driver %s", json_get_text(driver, "version"));
     if (*json_get_text(driver, "cuda_version"))

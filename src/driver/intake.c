@@ -161,15 +161,14 @@ static void take_poll(struct intake *intake, const struct message *message, int6
         gpu->read_at_ms = now_ms;
 }
 
-static void take_topology(struct intake *intake, const struct message *message)
+static void take_paths(struct intake *intake, const struct message *message)
 {
     struct node *node = intake->node;
     unsigned own = intake->position[message->index];
-    node->gpus[own].links = message->topology.links;
-    FOR_EACH_BIT(index, message->topology.peers & intake->opened) {
+    FOR_EACH_BIT(index, message->paths.peers & intake->opened) {
         unsigned peer = intake->position[index];
-        node->gpus[own].pcie_paths[peer] = message->topology.path_to[index];
-        node->gpus[peer].pcie_paths[own] = message->topology.path_from[index];
+        node->gpus[own].pcie_paths[peer] = message->paths.path_to[index];
+        node->gpus[peer].pcie_paths[own] = message->paths.path_from[index];
     }
     intake->surveyed |= BIT(message->index);
     node->layout_version++;
@@ -212,8 +211,11 @@ bool intake_apply(struct intake *intake, const struct message *message, int64_t 
         take_identity(intake, message->index, &message->identity);
     } else if (message->type == MESSAGE_POLL && is_open) {
         take_poll(intake, message, now_ms);
-    } else if (message->type == MESSAGE_TOPOLOGY && is_open) {
-        take_topology(intake, message);
+    } else if (message->type == MESSAGE_LINKS && is_open) {
+        intake->node->gpus[intake->position[message->index]].links = message->links;
+        intake->node->layout_version++;
+    } else if (message->type == MESSAGE_PATHS && is_open) {
+        take_paths(intake, message);
     }
     return message->type == MESSAGE_EVENT && is_open && take_event(intake, message, event);
 }

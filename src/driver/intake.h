@@ -12,7 +12,7 @@ struct intake {
     uint64_t opened;   /* Gave a UUID. */
     uint64_t reported; /* Gave a poll, or failed to open. */
     uint64_t answered; /* Gave a poll with no failure. */
-    uint64_t surveyed; /* Gave its topology. */
+    uint64_t surveyed; /* Gave its PCIe paths. */
     uint8_t position[NODE_MAX_GPUS];
 };
 

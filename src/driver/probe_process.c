@@ -150,6 +150,11 @@ int probe_process_crashed_lane(const struct probe_process *probe)
     return lane_plus_1 <= LANE_COUNT ? (int)lane_plus_1 - 1 : -1;
 }
 
+unsigned probe_process_event_failure(const struct probe_process *probe)
+{
+    return probe->board->event_failure;
+}
+
 void probe_process_observe(struct probe_process *probe, int64_t now_ms, int64_t elapsed_ms)
 {
     probe->age_ms = MIN(probe->age_ms + elapsed_ms, now_ms - probe->started_ms);

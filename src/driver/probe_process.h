@@ -29,6 +29,9 @@ void probe_process_leave_out(struct probe_process *probe, unsigned lane, bool is
 /* The lane whose driver call crashed it, or -1. */
 int probe_process_crashed_lane(const struct probe_process *probe);
 
+/* Why it gets no events, or NVML_SUCCESS. */
+unsigned probe_process_event_failure(const struct probe_process *probe);
+
 /* Looks at the board. Waits are added up from `elapsed_ms`, and not read off the clock, so that
  * the caller can leave out time during which neither process was allowed to run. */
 void probe_process_observe(struct probe_process *probe, int64_t now_ms, int64_t elapsed_ms);

@@ -8,15 +8,14 @@ bool uuid_is_usable(const char *uuid)
     return length > 0 && length < GPU_UUID_BYTES && uuid[length] == '\0';
 }
 
-static bool topology_is_sound(const struct message *message)
+static bool paths_are_sound(const struct message *message)
 {
     for (unsigned i = 0; i < NODE_MAX_GPUS; i++) {
-        if (message->topology.path_to[i] >= PCIE_PATH_COUNT ||
-            message->topology.path_from[i] >= PCIE_PATH_COUNT)
+        if (message->paths.path_to[i] >= PCIE_PATH_COUNT ||
+            message->paths.path_from[i] >= PCIE_PATH_COUNT)
             return false;
     }
-    return message->topology.links.peer_count <= GPU_MAX_NVLINKS &&
-           message->topology.links.to_switch <= GPU_MAX_NVLINKS;
+    return true;
 }
 
 static bool body_is_sound(struct message *message)
@@ -34,8 +33,10 @@ static bool body_is_sound(struct message *message)
         return message->poll.failure <= FAILURE_LOST &&
                ((message->poll.readings.known | message->poll.readings.unsupported) &
                 ~low_bits(READING_COUNT)) == 0;
-    case MESSAGE_TOPOLOGY:
-        return topology_is_sound(message);
+    case MESSAGE_LINKS:
+        return MAX(message->links.peer_count, message->links.to_switch) <= GPU_MAX_NVLINKS;
+    case MESSAGE_PATHS:
+        return paths_are_sound(message);
     default:
         return message->type < MESSAGE_TYPE_COUNT;
     }

@@ -23,6 +23,7 @@ struct board {
     _Atomic uint64_t activity[LANE_COUNT];
     _Atomic uint8_t is_left_out[LANE_COUNT]; /* Set by the agent: make no calls in this lane. */
     _Atomic uint32_t crashed_lane_plus_1;
+    _Atomic uint32_t event_failure; /* An nvmlReturn_t, while waiting for events keeps failing. */
 };
 
 _Static_assert(CALL_COUNT <= 256, "a call fits the low byte of its lane's activity");
@@ -47,7 +48,8 @@ enum message_type {
     MESSAGE_OPEN_FAILED, /* This index gives no handle or UUID; it is tried again each poll. */
     MESSAGE_IDENTITY,
     MESSAGE_POLL,
-    MESSAGE_TOPOLOGY,
+    MESSAGE_LINKS,
+    MESSAGE_PATHS,
     MESSAGE_EVENT,
     MESSAGE_TYPE_COUNT
 };
@@ -70,12 +72,12 @@ struct message {
             uint32_t failure; /* enum failure_kind */
             struct call_result result;
         } poll;
+        struct gpu_links links;
         struct {
-            struct gpu_links links;
-            /* enum pcie_path, to and from each index that had its topology sent before. */
+            /* enum pcie_path, to and from each index that had its paths sent before. */
             uint64_t peers;
             uint8_t path_to[NODE_MAX_GPUS], path_from[NODE_MAX_GPUS];
-        } topology;
+        } paths;
         struct {
             uint64_t type, data;
         } event;

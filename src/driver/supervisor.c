@@ -249,18 +249,46 @@ static struct pending_call pending_in(const struct supervisor *supervisor, unsig
     return pending;
 }
 
-static void publish_pending_calls(struct supervisor *supervisor)
+/* A hang outlives the probe that met it: only an answer ends it. */
+static bool is_carried_over(const struct supervisor *supervisor, unsigned index)
+{
+    const struct pending_call *pending = &supervisor->node->slots[index].pending;
+    return !(supervisor->intake.reported & BIT(index)) && *pending->name &&
+           pending->waited_ms > probe_process_age_ms(supervisor->probe) &&
+           pending->waited_ms >= supervisor->spec.hang_timeout_ms / 4;
+}
+
+static void publish_pending_calls(struct supervisor *supervisor, int64_t elapsed_ms)
 {
     struct node *node = supervisor->node;
     if (!supervisor->has_spoken)
         node->driver.pending = pending_in(supervisor, LANE_STARTUP, false);
-    if (!supervisor->intake.has_driver)
-        return;
     for (unsigned index = 0; index < node->slot_count; index++) {
-        if (!*node->slots[index].crashes_in)
-            node->slots[index].pending =
-                pending_in(supervisor, index, supervisor->intake.reported & BIT(index));
+        struct gpu_slot *slot = &node->slots[index];
+        if (is_carried_over(supervisor, index))
+            slot->pending.waited_ms += elapsed_ms;
+        else if (supervisor->intake.has_driver && !*slot->crashes_in)
+            slot->pending = pending_in(supervisor, index, supervisor->intake.reported & BIT(index));
     }
+}
+
+static void publish_blind_spots(struct supervisor *supervisor)
+{
+    struct driver *driver = &supervisor->node->driver;
+    struct lane_view survey = probe_process_lane(supervisor->probe, LANE_TOPOLOGY);
+    unsigned code = probe_process_event_failure(supervisor->probe);
+
+    driver->events_problem[0] = driver->topology_problem[0] = '\0';
+    if (is_left_out(supervisor, LANE_EVENTS))
+        TEXT_COPY(driver->events_problem, "waiting for events crashes the driver's library");
+    else if (code != NVML_SUCCESS)
+        TEXT_FORMAT(driver->events_problem, "waiting for events gives %s",
+                    nvml_code_name(code).text);
+
+    if (is_left_out(supervisor, LANE_TOPOLOGY))
+        TEXT_COPY(driver->topology_problem, "reading PCIe paths crashes the driver's library");
+    else if (survey.call && survey.waited_ms >= supervisor->spec.hang_timeout_ms)
+        TEXT_FORMAT(driver->topology_problem, "%s does not return", nvml_call_name(survey.call));
 }
 
 /* A lane that is in no call and yet takes no step: the process is stopped, or half dead. */
@@ -289,7 +317,8 @@ static void on_tick(void *context)
     probe_process_observe(supervisor->probe, now_ms, elapsed_ms);
     readmit_lanes(supervisor, now_ms);
     settle_if_complete(supervisor);
-    publish_pending_calls(supervisor);
+    publish_pending_calls(supervisor, elapsed_ms);
+    publish_blind_spots(supervisor);
 
     if (probe_process_crashed_lane(supervisor->probe) >= 0) {
         /* It cannot finish dying while another of its threads is held by the driver. */

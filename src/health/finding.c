@@ -21,6 +21,9 @@ const char *reason_name(enum reason reason)
         [REASON_GPU_UNRESPONSIVE] = "GpuUnresponsive",
         [REASON_GPU_MISSING] = "GpuMissing",
         [REASON_DRIVER_UNAVAILABLE] = "DriverUnavailable",
+        [REASON_HEALTH_UNREADABLE] = "HealthUnreadable",
+        [REASON_EVENTS_UNAVAILABLE] = "EventsUnavailable",
+        [REASON_TOPOLOGY_UNKNOWN] = "TopologyUnknown",
     };
     return names[reason];
 }

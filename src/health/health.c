@@ -46,6 +46,15 @@ static struct verdict fence_for(enum reason reason, enum remedy remedy)
     return (struct verdict){reason, SEVERITY_FENCE, remedy};
 }
 
+/* Warns for as long as there is a problem. */
+static void warn_of(struct health *health, int gpu, enum reason reason, const char *problem)
+{
+    if (*problem)
+        raise_finding(health, gpu, (struct verdict){reason, SEVERITY_WARN}, 0, "%s", problem);
+    else
+        clear_finding(health, gpu, reason);
+}
+
 void health_witness(struct health *health, const struct gpu_event *event, struct moment moment)
 {
     health->moment = moment;
@@ -102,6 +111,12 @@ static void review_polls(struct health *health, int position)
         raise_finding(health, position, fence_for(REASON_UNCORRECTABLE_ECC, REMEDY_RESET), 0,
                       "the volatile uncorrected ECC count is %" PRIu64, errors);
 
+    bool is_blind = gpu->polls && !failure->kind &&
+                    !((gpu->readings.known | gpu->readings.unsupported) &
+                      BIT(READING_ECC_UNCORRECTED_VOLATILE));
+    warn_of(health, position, REASON_HEALTH_UNREADABLE,
+            is_blind ? "reading the ECC counter fails" : "");
+
     if (failure->kind == FAILURE_LOST)
         raise_finding(health, position, fence_for(REASON_GPU_LOST, REMEDY_REBOOT), 0, "%s",
                       failure->text);
@@ -156,6 +171,8 @@ static void review_driver(struct health *health)
     const struct finding *standing = &health->of_node.by_reason[REASON_DRIVER_UNAVAILABLE];
 
     review_hang(health, HEALTH_NODE, driver_wide_call(health));
+    warn_of(health, HEALTH_NODE, REASON_EVENTS_UNAVAILABLE, driver->events_problem);
+    warn_of(health, HEALTH_NODE, REASON_TOPOLOGY_UNKNOWN, driver->topology_problem);
     if (!text_equal(standing->evidence, driver->problem))
         clear_finding(health, HEALTH_NODE, REASON_DRIVER_UNAVAILABLE);
     if (*driver->problem) {

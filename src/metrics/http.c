@@ -19,6 +19,7 @@ struct client {
     struct http *http;
     struct bufferevent *stream;
     struct evhttp_connection *connection; /* NULL while it is among the arrivals. */
+    bool is_flooding;
 };
 
 TAILQ_HEAD(clients, client);
@@ -27,16 +28,28 @@ struct http {
     struct evhttp *server;
     struct snapshot_source source;
     char address[64];
-    struct event *adopt;
+    struct event *tidy;
     struct clients arrivals, clients; /* Least recently served first. */
     unsigned client_count;
 };
 
 /* ---- Connections ---- */
 
+/* At the watermark libevent would spin on a request that can never be complete. No honest client
+ * gets there, so its connection is closed, once libevent is off the stack. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+{
+    struct client *client = context;
+    if (change->n_added && evbuffer_get_length(input) >= INPUT_MAX_BYTES) {
+        client->is_flooding = true;
+        event_active(client->http->tidy, EV_TIMEOUT, 0);
+    }
+}
+
 static void on_client_closed(UNUSED struct evhttp_connection *connection, void *context)
 {
     struct client *client = context;
+    evbuffer_remove_cb(bufferevent_get_input(client->stream), on_input, client);
     TAILQ_REMOVE(&client->http->clients, client, link);
     client->http->client_count--;
     free(client);
@@ -44,9 +57,8 @@ static void on_client_closed(UNUSED struct evhttp_connection *connection, void *
 
 /* libevent tells of a new connection only by asking for its stream, before the connection exists.
  * It becomes the argument of the stream's callbacks, which is where this finds it. */
-static void adopt_arrivals(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+static void adopt_arrivals(struct http *http)
 {
-    struct http *http = context;
     for (struct client *client; (client = TAILQ_FIRST(&http->arrivals));) {
         void *connection = NULL;
         TAILQ_REMOVE(&http->arrivals, client, link);
@@ -61,8 +73,20 @@ static void adopt_arrivals(UNUSED evutil_socket_t fd, UNUSED short what, void *c
             evhttp_connection_free(TAILQ_FIRST(&http->clients)->connection);
         client->connection = connection;
         evhttp_connection_set_closecb(connection, on_client_closed, client);
+        evbuffer_add_cb(bufferevent_get_input(client->stream), on_input, client);
         TAILQ_INSERT_TAIL(&http->clients, client, link);
         http->client_count++;
+    }
+}
+
+static void on_tidy(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct http *http = context;
+    adopt_arrivals(http);
+    for (struct client *client = TAILQ_FIRST(&http->clients), *next; client; client = next) {
+        next = TAILQ_NEXT(client, link);
+        if (client->is_flooding)
+            evhttp_connection_free(client->connection);
     }
 }
 
@@ -75,7 +99,7 @@ static struct bufferevent *on_new_stream(struct event_base *base, void *context)
     bufferevent_setwatermark(client->stream, EV_READ, 0, INPUT_MAX_BYTES);
     bufferevent_incref(client->stream);
     TAILQ_INSERT_TAIL(&http->arrivals, client, link);
-    event_active(http->adopt, EV_TIMEOUT, 0);
+    event_active(http->tidy, EV_TIMEOUT, 0);
     return client->stream;
 }
 
@@ -153,7 +177,7 @@ int http_new(struct event_base *base, const char *address, struct snapshot_sourc
 
     http->source = source;
     http->server = must(evhttp_new(base));
-    http->adopt = must(evtimer_new(base, adopt_arrivals, http));
+    http->tidy = must(evtimer_new(base, on_tidy, http));
     TAILQ_INIT(&http->arrivals);
     TAILQ_INIT(&http->clients);
     evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
@@ -175,9 +199,9 @@ void http_free(struct http *http)
 {
     if (!http)
         return;
-    adopt_arrivals(-1, 0, http);
+    adopt_arrivals(http);
     evhttp_free(http->server);
-    event_free(http->adopt);
+    event_free(http->tidy);
     free(http);
 }
 

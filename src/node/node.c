@@ -39,6 +39,22 @@ const struct gpu_slot *node_slot_of(const struct node *node, const struct gpu *g
     return &node->slots[gpu->index];
 }
 
+int64_t node_describe_startup(const struct node *node, char *out, size_t size)
+{
+    const struct pending_call *longest = &node->driver.pending;
+    char who[16] = "it";
+    for (unsigned index = 0; index < node->slot_count; index++) {
+        const struct pending_call *pending = &node->slots[index].pending;
+        if (*pending->name && pending->waited_ms > longest->waited_ms) {
+            longest = pending;
+            TEXT_FORMAT(who, "index %u", index);
+        }
+    }
+    text_format(out, size, "%s is in %s after %s", who, *longest->name ? longest->name : "start-up",
+                text_duration(longest->waited_ms).text);
+    return longest->waited_ms;
+}
+
 struct gpu_order node_order(const struct node *node)
 {
     struct gpu_order order = {0};

@@ -98,8 +98,9 @@ struct driver {
     enum driver_state state;
     char problem[512]; /* What is missing and the cure, unless starting or ready. */
     char version[32];
-    int cuda_version;            /* 12020 is 12.2; 0 if unknown. */
-    struct pending_call pending; /* One that concerns no single GPU. */
+    int cuda_version;                              /* 12020 is 12.2; 0 if unknown. */
+    struct pending_call pending;                   /* One that concerns no single GPU. */
+    char events_problem[96], topology_problem[96]; /* Empty while those are being read. */
     uint64_t probe_starts;
 };
 
@@ -137,6 +138,10 @@ int node_add_gpu(struct node *node, const char *uuid);        /* -1 if the node 
 
 /* The slot that speaks for a GPU: its own, or the one it last had if no other has taken that. */
 const struct gpu_slot *node_slot_of(const struct node *node, const struct gpu *gpu);
+
+/* "index 2 is in nvmlDeviceGetUUID after 12s", about the longest wait of a start-up. Returns
+ * that wait. */
+int64_t node_describe_startup(const struct node *node, char *out, size_t size);
 
 /* The known positions, in order of index. */
 struct gpu_order {

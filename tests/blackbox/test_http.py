@@ -109,3 +109,12 @@ def test_request_that_is_not_http_gets_a_client_error(node, start_agent):
         client.sendall(b"\x16\x03\x01 not http\r\n\r\n")
         assert client.makefile("rb").readline().split()[1] == b"400"
     assert agent.get("/healthz")[0] == 200
+
+
+def test_request_that_can_never_be_complete_is_cut_off(node, start_agent):
+    agent = start_agent(node)
+    with socket.create_connection(agent.address, PATIENCE_S) as client:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(SCRAPE[:-2] + b"Transfer-Encoding: chunked\r\n\r\n" + b"1" * 40_000)
+            assert client.recv(1) == b""
+    assert agent.get("/healthz")[0] == 200

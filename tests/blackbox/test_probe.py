@@ -166,3 +166,45 @@ def test_killed_probe_is_replaced_and_fences_stand(node, serve):
     node.sim("ecc", 1, "--event-only")
     plugin.wait_for_fenced(*node.uuids[:2])
     assert len(plugin.lists) == 3
+
+
+def test_hung_gpu_stays_fenced_when_the_probe_is_replaced(node, serve):
+    agent, plugin = serve(node, probe_may_crash=True, **QUICK_HANGS)
+    node.sim("hang", 2)
+    plugin.wait_for_fenced(node.uuids[2])
+    lists = len(plugin.lists)
+    node.sim("crash", 0, "--once")
+    agent.wait_for_log("probe crashed")
+    agent.wait_for_polls(10, uuids=node.uuids[:2])
+    assert len(plugin.lists) == lists
+
+
+def test_event_that_comes_while_the_wait_fails_is_not_lost(node, serve):
+    node.sim("fail", "all", 999, "--call", "nvmlEventSetWait")
+    agent, plugin = serve(node)
+    agent.wait_for_finding("EventsUnavailable")
+    node.sim("clear", "all")
+    node.sim("xid", 1, 119, "--no-log")
+    plugin.wait_for_fenced(node.uuids[1])
+
+
+def test_slow_start_says_what_it_waits_for(node, start_agent):
+    node.sim("hang", 2)
+    agent = start_agent(node, **QUICK_HANGS)
+    assert "index 2 is in nvml" in agent.wait_for_log("the driver is slow to start")["cause"]
+    assert "index 2" in agent.get("/readyz")[1]
+
+
+def test_hung_pcie_survey_is_reported_and_leaves_the_nvlinks(make_node, serve):
+    node = make_node("h100x4-one-sided")
+    node.sim("hang", 0, "--call", "nvmlDeviceGetTopologyCommonAncestor")
+    agent, plugin = serve(node, **QUICK_HANGS)
+    agent.wait_for_finding("TopologyUnknown")
+    assert set(plugin.prefer(2)) == node.best_linked_pair() and not plugin.ever_fenced
+
+
+def test_ecc_counter_that_cannot_be_read_is_reported(node, serve):
+    agent, plugin = serve(node)
+    node.sim("fail", 1, 999, "--call", "nvmlDeviceGetTotalEcc")
+    agent.wait_for_finding("HealthUnreadable", node.uuids[1])
+    assert not plugin.ever_fenced

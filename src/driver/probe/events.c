@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-enum { WAIT_MS = 5000 };
+enum { WAIT_MS = 5000, HANDOVER_WAIT_MS = 100, FAILURES_TO_REBUILD = 3 };
 
 /* Corrected errors come in storms and are counted by the poll, so they are not asked for. */
 #define WANTED_EVENTS (nvmlEventTypeXidCriticalError | nvmlEventTypeDoubleBitEccError)
@@ -15,6 +15,7 @@ static pthread_rwlock_t set_lock = PTHREAD_RWLOCK_INITIALIZER;
 static nvmlEventSet_t set;
 static unsigned set_generation;
 static atomic_bool set_has_members;
+static nvmlEventSet_t old_set; /* Goes on collecting while the GPUs join its successor. */
 
 static unsigned joined_generation[NODE_MAX_GPUS];
 static _Atomic(nvmlDevice_t) devices[NODE_MAX_GPUS];
@@ -55,20 +56,6 @@ void events_watch(unsigned index, nvmlDevice_t device)
     pthread_rwlock_unlock(&set_lock);
 }
 
-/* Never waits for the lock: its holder may be stuck in the driver. */
-static void replace_set(void)
-{
-    if (pthread_rwlock_trywrlock(&set_lock) != 0)
-        return;
-    if (set)
-        NVML(nvmlEventSetFree, set);
-    if (NVML(nvmlEventSetCreate, &set) != NVML_SUCCESS)
-        set = NULL;
-    set_generation++;
-    set_has_members = false;
-    pthread_rwlock_unlock(&set_lock);
-}
-
 static void await_members(void)
 {
     pthread_mutex_lock(&members_lock);
@@ -91,37 +78,77 @@ static void report(const nvmlEventData_t *event)
     }
 }
 
-static nvmlReturn_t wait_for_event(void)
+static nvmlReturn_t wait_for_event(nvmlEventSet_t from, unsigned timeout_ms)
 {
     /* The first version fills only the start of the struct. */
     nvmlEventData_t event = {0};
-    nvmlReturn_t code = nvml.nvmlEventSetWait_v2 ? NVML(nvmlEventSetWait_v2, set, &event, WAIT_MS)
-                                                 : NVML(nvmlEventSetWait, set, &event, WAIT_MS);
+    nvmlReturn_t code = nvml.nvmlEventSetWait_v2
+                            ? NVML(nvmlEventSetWait_v2, from, &event, timeout_ms)
+                            : NVML(nvmlEventSetWait, from, &event, timeout_ms);
     if (code == NVML_SUCCESS)
         report(&event);
     return code;
 }
 
+static void retire_old_set(void)
+{
+    if (!old_set)
+        return;
+    while (wait_for_event(old_set, 0) == NVML_SUCCESS)
+        continue;
+    NVML(nvmlEventSetFree, STEAL(old_set));
+}
+
+/* Never waits for the lock: its holder may be stuck in the driver. */
+static void replace_set(void)
+{
+    nvmlEventSet_t fresh = NULL;
+    retire_old_set();
+    if (pthread_rwlock_trywrlock(&set_lock) != 0)
+        return;
+    if (NVML(nvmlEventSetCreate, &fresh) == NVML_SUCCESS) {
+        old_set = set;
+        set = fresh;
+        set_generation++;
+        set_has_members = false;
+    }
+    pthread_rwlock_unlock(&set_lock);
+    for (unsigned index = 0; old_set && index < NODE_MAX_GPUS; index++)
+        lane_wake(index);
+}
+
+/* False if the wait failed. */
+static bool wait_once(void)
+{
+    await_members();
+    int64_t started_ms = clock_now_ms();
+    nvmlReturn_t code = wait_for_event(set, old_set ? HANDOVER_WAIT_MS : WAIT_MS);
+    if (code != NVML_SUCCESS && code != NVML_ERROR_TIMEOUT)
+        return false;
+    if (code == NVML_ERROR_TIMEOUT && clock_now_ms() - started_ms <= 1)
+        usleep(10000); /* It may time out early, and must not spin if it always does. */
+    retire_old_set();
+    return true;
+}
+
+/* An error here names no GPU, so it blames none: the polls will tell. The same set is tried again
+ * first, since it holds the events that have come meanwhile. */
 static void *run(UNUSED void *argument)
 {
     lane_join(LANE_EVENTS);
-    for (;;) {
+    for (unsigned failures = 0;;) {
         lane_await_admission();
-        if (set) {
-            await_members();
-            int64_t started_ms = clock_now_ms();
-            nvmlReturn_t code = wait_for_event();
-            if (code == NVML_SUCCESS)
-                continue;
-            if (code == NVML_ERROR_TIMEOUT) {
-                if (clock_now_ms() - started_ms <= 1)
-                    usleep(10000); /* It may time out early, and must not spin if it always does. */
-                continue;
-            }
+        if (set && wait_once()) {
+            failures = 0;
+            lane_note_event_failure(NVML_SUCCESS);
+            continue;
         }
-        /* An error here names no GPU, so it blames none: the polls will tell. */
+        nvmlReturn_t code = lane_last_result().code;
         lane_await_poll();
-        replace_set();
+        if (++failures % FAILURES_TO_REBUILD == 0) {
+            lane_note_event_failure(nvml_is_unsupported(code) ? NVML_SUCCESS : code);
+            replace_set();
+        }
     }
     return NULL;
 }

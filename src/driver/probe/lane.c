@@ -136,6 +136,11 @@ void lane_await_admission(void)
         lane_await_poll();
 }
 
+void lane_note_event_failure(nvmlReturn_t code)
+{
+    board->event_failure = code;
+}
+
 void lane_send(const struct message *message)
 {
     if (TEMP_FAILURE_RETRY(send(PROBE_CHANNEL_FD, message, sizeof(*message), MSG_NOSIGNAL)) < 0)

@@ -38,5 +38,7 @@ void lane_wake(unsigned lane);
 /* Returns once the agent lets this lane make calls. */
 void lane_await_admission(void);
 
+void lane_note_event_failure(nvmlReturn_t code);
+
 /* Exits if the agent has gone. */
 void lane_send(const struct message *message);

@@ -26,6 +26,14 @@ static void open_gpu(unsigned index)
     }
 }
 
+static void ask_for_survey(unsigned index)
+{
+    pthread_mutex_lock(&answered_lock);
+    answered |= BIT(index);
+    pthread_cond_signal(&answered_changed);
+    pthread_mutex_unlock(&answered_lock);
+}
+
 static void *watch_gpu(void *argument)
 {
     unsigned index = (nvmlDevice_t *)argument - devices;
@@ -37,20 +45,20 @@ static void *watch_gpu(void *argument)
         lane_await_admission();
         events_watch(index, devices[index]); /* First, so that no fault falls between the two. */
         struct message message = query_readings(index, devices[index]);
-        lane_send(&message);
-
-        if (!has_answered && message.poll.failure == FAILURE_NONE) {
-            has_answered = true;
-            pthread_mutex_lock(&answered_lock);
-            answered |= BIT(index);
-            pthread_cond_signal(&answered_changed);
-            pthread_mutex_unlock(&answered_lock);
+        bool is_first_answer = !has_answered && message.poll.failure == FAILURE_NONE;
+        if (is_first_answer) {
+            struct message links = query_links(index, devices[index]);
+            lane_send(&links);
         }
+        lane_send(&message);
+        if (is_first_answer)
+            ask_for_survey(index);
+        has_answered |= is_first_answer;
     }
     return NULL;
 }
 
-/* Topology has its own lane, because a call about two GPUs would hang the sound one's with the
+/* PCIe paths have their own lane, because a call about two GPUs would hang the sound one's with the
  * sick one's. Each GPU is surveyed once, against those before it. */
 static _Noreturn void survey_topology(void)
 {
@@ -63,7 +71,7 @@ static _Noreturn void survey_topology(void)
         pthread_mutex_unlock(&answered_lock);
 
         lane_await_admission();
-        struct message message = query_topology(index, devices, surveyed);
+        struct message message = query_paths(index, devices, surveyed);
         lane_send(&message);
         surveyed |= BIT(index);
     }

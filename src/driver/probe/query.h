@@ -8,10 +8,12 @@ struct message query_identity(unsigned index, nvmlDevice_t *device);
 
 struct message query_readings(unsigned index, nvmlDevice_t device);
 
-/* Its NVLinks, and its PCIe paths to `peers`, a mask of indexes into `devices`. */
-struct message query_topology(unsigned index, const nvmlDevice_t *devices, uint64_t peers);
+struct message query_links(unsigned index, nvmlDevice_t device);
 
-/* ---- Shared by those three ---- */
+/* Its PCIe paths to `peers`, a mask of indexes into `devices`. */
+struct message query_paths(unsigned index, const nvmlDevice_t *devices, uint64_t peers);
+
+/* ---- Shared by those ---- */
 
 struct pci_address query_pci_address(const nvmlPciInfo_t *info);
 

@@ -11,7 +11,7 @@ unsigned query_nvlink_count(nvmlDevice_t device)
     return MIN(count, GPU_MAX_NVLINKS);
 }
 
-static struct gpu_links query_links(nvmlDevice_t device)
+struct message query_links(unsigned index, nvmlDevice_t device)
 {
     struct gpu_links links = {0};
     unsigned count = query_nvlink_count(device);
@@ -34,7 +34,7 @@ static struct gpu_links query_links(nvmlDevice_t device)
     if (links.to_switch == 0 &&
         query_field(device, NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, &to_switch) == NVML_SUCCESS)
         links.to_switch = MIN(to_switch, GPU_MAX_NVLINKS);
-    return links;
+    return (struct message){MESSAGE_LINKS, index, .links = links};
 }
 
 static enum pcie_path query_path(nvmlDevice_t from, nvmlDevice_t to)
@@ -59,14 +59,13 @@ static enum pcie_path query_path(nvmlDevice_t from, nvmlDevice_t to)
     return PCIE_UNKNOWN;
 }
 
-struct message query_topology(unsigned index, const nvmlDevice_t *devices, uint64_t peers)
+struct message query_paths(unsigned index, const nvmlDevice_t *devices, uint64_t peers)
 {
-    struct message message = {.type = MESSAGE_TOPOLOGY, .index = index};
-    message.topology.links = query_links(devices[index]);
-    message.topology.peers = peers;
+    struct message message = {.type = MESSAGE_PATHS, .index = index};
+    message.paths.peers = peers;
     FOR_EACH_BIT(peer, peers) {
-        message.topology.path_to[peer] = query_path(devices[index], devices[peer]);
-        message.topology.path_from[peer] = query_path(devices[peer], devices[index]);
+        message.paths.path_to[peer] = query_path(devices[index], devices[peer]);
+        message.paths.path_from[peer] = query_path(devices[peer], devices[index]);
     }
     return message;
 }
