@@ -107,6 +107,10 @@ int verb_driver(struct change *change, const struct args *args, struct error *er
         for (unsigned i = 0; i < node->gpu_count; i++)
             sim_gpu_clear_volatile_ecc(&node->gpus[i]);
     }
+    if (sim_has_module(node) &&
+        (!sim_has_module(&change->before) || !text_equal(node->driver_version, loaded)))
+        change_log(change, LOG_KERNEL_WARNING, "NVRM: loading " SIM_MODULE_BANNER,
+                   node->driver_version);
     return 0;
 }
 

@@ -142,12 +142,6 @@ static bool has_minor(const struct sim_node *node, int minor)
     return false;
 }
 
-static bool has_module(const struct sim_node *node)
-{
-    return node->driver_version[0] && node->platform == PLATFORM_LINUX &&
-           node->driver != DRIVER_ABSENT && node->driver != DRIVER_NOT_LOADED;
-}
-
 static void update_driver_files(struct tree *tree, const struct sim_node *before,
                                 const struct sim_node *node)
 {
@@ -158,13 +152,11 @@ static void update_driver_files(struct tree *tree, const struct sim_node *before
             set_device_file(tree, devices[i], node->platform == PLATFORM_LINUX);
         set_device_file(tree, "dxg", node->platform == PLATFORM_WSL);
     }
-    if (!has_module(node))
+    if (!sim_has_module(node))
         drop(tree, MODULE_VERSION_PATH);
-    else if (!has_module(before) || !text_equal(before->driver_version, node->driver_version))
-        put_text(
-            tree, MODULE_VERSION_PATH,
-            "NVRM version: NVIDIA UNIX x86_64 Kernel Module  %s  Thu Jan  1 00:00:00 UTC 1970\n",
-            node->driver_version);
+    else if (!sim_has_module(before) || !text_equal(before->driver_version, node->driver_version))
+        put_text(tree, MODULE_VERSION_PATH, "NVRM version: " SIM_MODULE_BANNER "\n",
+                 node->driver_version);
     if (node->driver == DRIVER_ABSENT) {
         drop(tree, LIBRARY_PATH);
         drop(tree, SMI_PATH);

@@ -54,6 +54,12 @@ unsigned sim_branch(const struct sim_node *node)
     return strtoul(node->driver_version, NULL, 10);
 }
 
+bool sim_has_module(const struct sim_node *node)
+{
+    return node->driver_version[0] && node->platform == PLATFORM_LINUX &&
+           node->driver != DRIVER_ABSENT && node->driver != DRIVER_NOT_LOADED;
+}
+
 bool sim_gpu_is_listed(const struct sim_node *node, const struct sim_gpu *gpu)
 {
     return node->driver != DRIVER_NO_GPUS && gpu->on_bus && !gpu->hidden;

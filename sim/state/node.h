@@ -110,6 +110,10 @@ const char *sim_result_name(unsigned code);
 /* 535 for driver 535.104.05. */
 unsigned sim_branch(const struct sim_node *node);
 
+/* How a loaded kernel module introduces itself, given its version. */
+#define SIM_MODULE_BANNER "NVIDIA UNIX x86_64 Kernel Module  %s  Thu Jan  1 00:00:00 UTC 1970"
+bool sim_has_module(const struct sim_node *node);
+
 bool sim_gpu_is_listed(const struct sim_node *node, const struct sim_gpu *gpu);
 bool sim_gpu_has_ecc(const struct sim_gpu *gpu);
 unsigned sim_gpu_switch_links(const struct sim_gpu *gpu);

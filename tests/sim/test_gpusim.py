@@ -39,7 +39,16 @@ def record(node):
 def test_xid_line_has_the_format_of_the_driver(node, version, line):
     node.sim("driver", "ok", "--version", version)
     node.sim("xid", 1, 62, "--text", "halt", "--no-action")
-    assert log_of(node) == [line]
+    assert log_of(node)[-1:] == [line]
+
+
+def test_module_announces_itself_when_it_is_loaded_and_only_then(node):
+    for state in ("ok", "mismatch", "ok", "not-loaded", "ok"):
+        node.sim("driver", state)
+    node.sim("driver", "ok", "--version", "550.54.15")
+    assert [line.split("  ")[:2] for line in log_of(node)] == [
+        ["NVRM: loading NVIDIA UNIX x86_64 Kernel Module", version]
+        for version in ("535.161.08", "550.54.15")]
 
 
 def test_log_text_stays_in_one_record(node):
