@@ -1,12 +1,12 @@
 #include "agent/agent.h"
 
+#include "agent/commands.h"
 #include "agent/lock.h"
 #include "agent/monitor.h"
 #include "agent/serving.h"
 #include "base/log.h"
 #include "base/timer.h"
 #include "control/control.h"
-#include "control/view.h"
 #include "metrics/http.h"
 
 #include <errno.h>
@@ -47,16 +47,9 @@ static void take_snapshot(struct snapshot *out, void *context)
 
 static json_t *on_control_request(const json_t *request, void *context, struct error *err)
 {
-    const char *command = json_get_text(request, "command");
-    struct snapshot snapshot;
-    take_snapshot(&snapshot, context);
-    if (text_equal(command, "status"))
-        return view_status(&snapshot);
-    if (text_equal(command, "topology"))
-        return view_topology(&snapshot);
-    error_set(err, -EINVAL, "this agent, version " GPUWARDEN_VERSION ", has no command \"%.40s\"",
-              command);
-    return NULL;
+    struct agent *agent = context;
+    return commands_answer(agent->monitor, (struct snapshot_source){take_snapshot, agent}, request,
+                           err);
 }
 
 static void on_update(void *context)
@@ -128,6 +121,7 @@ static void try_to_take_over(void *context)
             log_info("waiting for the lock", "dir", agent->settings->state_dir, "next",
                      "take over when the agent that holds it exits");
             timer_every(&agent->lock_retry, LOCK_RETRY_MS);
+            monitor_start(agent->monitor, MONITOR_STANDBY);
         }
         return;
     }
@@ -135,8 +129,8 @@ static void try_to_take_over(void *context)
         log_info("took over the lock");
     timer_stop(&agent->lock_retry);
     agent->serving = serving_new(agent->base, agent->settings);
+    monitor_start(agent->monitor, MONITOR_OWNER);
     on_upkeep(agent);
-    on_update(agent);
 }
 
 static void on_stop(evutil_socket_t number, UNUSED short what, void *context)
@@ -162,14 +156,16 @@ static int agent_init(struct agent *agent, struct error *err)
         return error_from_errno(err, "create the event loop");
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
         agent->on_stop_signal[i] = must(evsignal_new(agent->base, stop_signals[i], on_stop, agent));
         event_add(agent->on_stop_signal[i], NULL);
     }
 
     log_info("starting", "version", GPUWARDEN_VERSION);
-    agent->monitor =
-        monitor_new(agent->base, &(struct monitor_spec){settings, true, on_update, agent});
+    if (monitor_new(agent->base, &(struct monitor_spec){settings, on_update, agent},
+                    &agent->monitor, err) < 0)
+        return err->code;
     timer_init(&agent->lock_retry, agent->base, try_to_take_over, agent);
     timer_init(&agent->upkeep, agent->base, on_upkeep, agent);
     timer_every(&agent->upkeep, settings_retry_ms(settings));

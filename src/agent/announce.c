@@ -2,6 +2,13 @@
 
 #include "base/log.h"
 
+struct held_news {
+    struct health_news news;
+    char *text;
+    char uuid[GPU_UUID_BYTES];
+    struct pci_address pci;
+};
+
 static void introduce(const struct gpu *gpu)
 {
     const struct gpu_identity *identity = &gpu->identity;
@@ -9,8 +16,10 @@ static void introduce(const struct gpu *gpu)
              text_int(gpu->index).text, "name", identity->name);
 
     char names[600] = "";
-    FOR_EACH_BIT(which, gpu->readings.unsupported)
-        TEXT_APPEND(names, "%s%s", *names ? "," : "", reading_name(which));
+    FOR_EACH_BIT(which, gpu->readings.unsupported) {
+        if (reading_name(which))
+            TEXT_APPEND(names, "%s%s", *names ? "," : "", reading_name(which));
+    }
     if (*names)
         log_info("unsupported readings", "gpu", identity->uuid, "readings", names);
 }
@@ -27,7 +36,7 @@ static void announce_slow_start(struct announcer *announcer, const struct health
     log_info("the driver is slow to start", "cause", wait, "next", next);
 }
 
-void announce_facts(struct announcer *announcer, const struct health *health)
+static void announce_facts(struct announcer *announcer, const struct health *health)
 {
     const struct node *node = health->node;
     announce_slow_start(announcer, health);
@@ -50,36 +59,103 @@ void announce_facts(struct announcer *announcer, const struct health *health)
     }
 }
 
-static const char *headline(const struct health_change *change)
+static void announce_raised(const struct held_news *held, const struct health *health)
 {
-    const struct verdict *verdict = &change->finding->verdict;
-    if (change->kind == CHANGE_CLEARED)
-        return "finding cleared";
-    if (verdict->severity != SEVERITY_FENCE)
-        return "finding raised";
-    return change->gpu == HEALTH_NODE ? "all GPUs fenced" : "GPU fenced";
-}
+    struct verdict verdict = held->news.verdict;
+    enum log_level level = verdict.severity > SEVERITY_NOTE ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
+    const char *reason = reasons[verdict.reason].name;
+    bool is_of_node = held->news.gpu == HEALTH_NODE;
 
-void announce_change(const struct health *health, const struct health_change *change)
-{
-    const struct finding *finding = change->finding;
-    bool is_news = change->kind == CHANGE_RAISED;
-    enum log_level level =
-        is_news && finding->verdict.severity > SEVERITY_NOTE ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
-
-    if (finding->verdict.reason == REASON_DRIVER_UNAVAILABLE) {
-        if (is_news)
-            log_at(level, "waiting for the driver", "cause", finding->evidence, "next",
-                   health->node->known ? "all GPUs are fenced until it answers" : "");
+    switch (verdict.reason) {
+    case REASON_DRIVER_UNAVAILABLE:
+    case REASON_DRIVER_MISMATCH:
+    case REASON_DRIVER_UNREACHABLE:
+        log_at(level, "waiting for the driver", "reason", reason, "cause", held->text, "next",
+               health->node->known ? "all GPUs are fenced until it answers" : "");
         return;
+    case REASON_DRIVER_RELEASED:
+        log_info("driver released", "next",
+                 "all GPUs are fenced until \"gpuwarden driver resume\"");
+        return;
+    case REASON_ON_PROBATION:
+        log_info("probation started", "gpu", held->uuid, "pci", pci_text(held->pci).text,
+                 "duration", text_duration(health_probation_ms(health, held->news.gpu)).text);
+        return;
+    default:
+        break;
     }
 
-    const struct gpu_identity *identity = change->gpu == HEALTH_NODE
-                                              ? &(struct gpu_identity){0}
-                                              : &health->node->gpus[change->gpu].identity;
-    log_at(level, headline(change), "gpu", identity->uuid, "pci", pci_text(identity->pci).text,
-           "reason", reason_name(finding->verdict.reason), "xid",
-           finding->xid ? text_int(finding->xid).text : "", "evidence",
-           is_news ? finding->evidence : "", "remedy",
-           is_news ? remedy_name(finding->verdict.remedy) : "");
+    /* A fault in the replayed log may have been found repaired in the same breath. */
+    bool fences =
+        verdict.severity == SEVERITY_FENCE &&
+        findings_get(is_of_node ? &health->of_node : &health->records[held->news.gpu].findings,
+                     verdict.reason);
+    log_at(level,
+           !fences      ? "finding raised"
+           : is_of_node ? "all GPUs fenced"
+                        : "GPU fenced",
+           "gpu", held->uuid, "pci", pci_text(held->pci).text, "reason", reason, "xid",
+           held->news.xid ? text_int(held->news.xid).text : "", "evidence", held->text, "remedy",
+           remedy_names[verdict.remedy], "next", verdict_next_step(verdict));
+}
+
+static void announce_cleared(const struct held_news *held)
+{
+    enum reason reason = held->news.verdict.reason;
+    if (reason == REASON_DRIVER_RELEASED)
+        log_info("driver resumed");
+    else if (reason != REASON_DRIVER_UNAVAILABLE) /* "driver ready" says it. */
+        log_info("finding cleared", "gpu", held->uuid, "pci", pci_text(held->pci).text, "reason",
+                 reasons[reason].name, "evidence", held->text);
+}
+
+static void announce_news(const struct held_news *held, const struct health *health)
+{
+    static const struct {
+        const char *message, *key;
+    } plain[HAPPENING_COUNT] = {
+        [HAPPENING_XID] = {"Xid", "evidence"},
+        [HAPPENING_OPERATOR] = {"operator", "action"},
+        [HAPPENING_RETURNED] = {"GPU back in service", NULL},
+        [HAPPENING_RETIRED] = {"GPU retired", "cause"},
+        [HAPPENING_NOTICE] = {"notice", "evidence"},
+    };
+
+    enum happening happening = held->news.happening;
+    if (happening == HAPPENING_RAISED)
+        announce_raised(held, health);
+    else if (happening == HAPPENING_CLEARED)
+        announce_cleared(held);
+    else
+        log_info(plain[happening].message, "gpu", held->uuid, "pci", pci_text(held->pci).text,
+                 "xid", held->news.xid ? text_int(held->news.xid).text : "", plain[happening].key,
+                 held->text);
+}
+
+void announcer_hold(struct announcer *announcer, const struct node *node,
+                    const struct health_news *news)
+{
+    announcer->held =
+        xreallocarray(announcer->held, announcer->held_count + 1, sizeof(*announcer->held));
+    struct held_news *held = &announcer->held[announcer->held_count++];
+    *held = (struct held_news){*news, xstrdup(news->text)};
+    if (news->gpu != HEALTH_NODE) {
+        TEXT_COPY(held->uuid, node->gpus[news->gpu].identity.uuid);
+        held->pci = node->gpus[news->gpu].identity.pci;
+    }
+}
+
+void announce(struct announcer *announcer, const struct health *health)
+{
+    announce_facts(announcer, health);
+    for (size_t i = 0; i < announcer->held_count; i++)
+        announce_news(&announcer->held[i], health);
+    announcer_clear(announcer);
+}
+
+void announcer_clear(struct announcer *announcer)
+{
+    while (announcer->held_count > 0)
+        free(announcer->held[--announcer->held_count].text);
+    free(STEAL(announcer->held));
 }

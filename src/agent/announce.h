@@ -3,11 +3,16 @@
 
 #include "health/health.h"
 
-/* What has been said already. Starts as zeros. */
+/* Starts as zeros. */
 struct announcer {
     bool said_driver_ready, said_slow_start;
     uint64_t introduced; /* Positions. */
+    struct held_news *held;
+    size_t held_count;
 };
 
-void announce_facts(struct announcer *announcer, const struct health *health);
-void announce_change(const struct health *health, const struct health_change *change);
+/* News waits until what it tells of has been stored. */
+void announcer_hold(struct announcer *announcer, const struct node *node,
+                    const struct health_news *news);
+void announce(struct announcer *announcer, const struct health *health);
+void announcer_clear(struct announcer *announcer);

@@ -1,65 +1,190 @@
 #include "agent/monitor.h"
 
-#include "agent/announce.h"
 #include "base/clock.h"
+#include "base/log.h"
+#include "driver/kernel_log.h"
 #include "driver/supervisor.h"
 
-struct monitor {
-    struct monitor_spec spec;
-    struct supervisor *supervisor;
-    struct announcer announcer;
-    struct node node;
-    struct health health;
-};
-
-static struct moment now(void)
+void monitor_begin(struct monitor *monitor)
 {
-    return (struct moment){clock_now_ms(), clock_wall_ms()};
+    monitor->health.moment = (struct moment){clock_now_ms(), clock_wall_ms()};
 }
 
-static void on_health_change(const struct health_change *change, void *context)
+void monitor_retire(struct monitor *monitor, unsigned gpu, const char *why)
 {
-    struct monitor *monitor = context;
-    announce_change(&monitor->health, change);
+    health_retire(&monitor->health, gpu, why);
+    node_remove_gpu(&monitor->node, gpu);
+    monitor->announcer.introduced &= ~BIT(gpu);
 }
 
-static void on_event(const struct gpu_event *event, void *context)
+static void retire_replaced_gpus(struct monitor *monitor)
+{
+    const struct node *node = &monitor->node;
+    uint64_t unlisted = 0;
+    FOR_EACH_BIT(i, node->known)
+        unlisted |= node->gpus[i].is_listed ? 0 : BIT(i);
+
+    /* A cloud machine that is stopped and started gets other cards, at times at other addresses. */
+    uint64_t remembered = monitor->remembered;
+    bool is_another_machine = STEAL_LEAVING(monitor->may_be_another_machine, false) &&
+                              unlisted == remembered &&
+                              bit_count(node->known & ~unlisted) >= bit_count(remembered);
+
+    FOR_EACH_BIT(i, unlisted) {
+        int heir = node_find_address(node, node->gpus[i].identity.pci);
+        if (heir >= 0 && node->gpus[heir].is_listed) {
+            AUTO_FREE char *why =
+                xasprintf("%s has taken its place", node->gpus[heir].identity.uuid);
+            monitor_retire(monitor, i, why);
+        } else if (is_another_machine) {
+            monitor_retire(monitor, i, "the node came back from a reboot with all new GPUs");
+        }
+    }
+}
+
+/* Returns true once the GPUs can be judged. */
+static bool hear_witnesses(struct monitor *monitor)
+{
+    if (monitor->role == MONITOR_STANDBY || !monitor->node.has_inventory)
+        return false;
+    if (monitor->node.driver.state == DRIVER_READY) {
+        retire_replaced_gpus(monitor);
+        health_notice_reload(&monitor->health);
+    }
+    if (monitor->kernel_log)
+        kernel_log_read(monitor->kernel_log);
+    monitor->is_complete |= !monitor->kernel_log || kernel_log_is_replayed(monitor->kernel_log);
+    return monitor->is_complete;
+}
+
+void monitor_refresh(struct monitor *monitor)
+{
+    monitor_begin(monitor);
+    bool can_judge = hear_witnesses(monitor);
+    health_review_driver(&monitor->health);
+    if (can_judge)
+        health_review_gpus(&monitor->health);
+
+    /* In this order, whoever has heard of a fence can count on it after a crash. */
+    keeper_save(&monitor->keeper, &monitor->health);
+    announce(&monitor->announcer, &monitor->health);
+    monitor->spec.on_update(monitor->spec.context);
+}
+
+static void on_news(const struct health_news *news, void *context)
 {
     struct monitor *monitor = context;
-    health_witness(&monitor->health, event, now());
+    announcer_hold(&monitor->announcer, &monitor->node, news);
+}
+
+static void on_logged_event(const struct gpu_event *event, void *context)
+{
+    struct monitor *monitor = context;
+    health_witness(&monitor->health, event);
+}
+
+static void on_driver_event(const struct gpu_event *event, void *context)
+{
+    struct monitor *monitor = context;
+    monitor_begin(monitor);
+    health_witness(&monitor->health, event);
+    if (monitor->health.unsaved == UNSAVED_FENCES && monitor->role == MONITOR_OWNER)
+        monitor_refresh(monitor); /* No request may see it before it is stored. */
 }
 
 static void on_update(void *context)
 {
-    struct monitor *monitor = context;
-    announce_facts(&monitor->announcer, &monitor->health);
-    health_review(&monitor->health, now());
-    monitor->spec.on_update(monitor->spec.context);
+    monitor_refresh(context);
 }
 
-struct monitor *monitor_new(struct event_base *base, const struct monitor_spec *spec)
+int monitor_parse_policy(const struct settings *settings, struct policy *out, struct error *err)
 {
-    const struct settings *settings = spec->settings;
-    struct monitor *monitor = xcalloc(1, sizeof(*monitor));
-    monitor->spec = *spec;
-    monitor->health.node = &monitor->node;
-    monitor->health.limits = (struct health_limits){
-        settings->poll_interval_ms, settings->startup_timeout_ms, settings->hang_timeout_ms};
-    monitor->health.on_change = on_health_change;
-    monitor->health.context = monitor;
+    struct policy_text text = {settings->health_policy, settings->disable_healthchecks,
+                               settings->enable_healthchecks};
+    char skipped[256];
+    if (policy_parse(out, text, skipped, sizeof(skipped), err) < 0)
+        return err->code;
+    if (*skipped)
+        log_warn("ignoring items of DP_DISABLE_HEALTHCHECKS or DP_ENABLE_HEALTHCHECKS", "items",
+                 skipped, "next", "list Xid numbers, \"xids\" or \"all\"");
+    return 0;
+}
 
-    struct supervisor_spec supervisor = {
-        .platform = {settings->sys_root, settings->proc_root, settings->container_driver_root},
+static struct health_limits limits_of(const struct settings *settings)
+{
+    bool is_in_order = settings->hang_warning_ms < settings->hang_timeout_ms;
+    return (struct health_limits){
         .poll_interval_ms = settings->poll_interval_ms,
         .startup_timeout_ms = settings->startup_timeout_ms,
         .hang_timeout_ms = settings->hang_timeout_ms,
-        .shows_probe_errors = spec->is_agent,
-        .on_event = on_event,
+        .hang_warning_ms = is_in_order ? settings->hang_warning_ms : settings->hang_timeout_ms / 2,
+        .probation_ms = settings->probation_ms,
+        .relapse_window_ms = settings->relapse_window_ms,
+        .max_relapses = settings->max_relapses,
+        .expected_gpus = settings->expected_gpus,
+    };
+}
+
+int monitor_new(struct event_base *base, const struct monitor_spec *spec, struct monitor **out,
+                struct error *err)
+{
+    AUTO_FREE struct monitor *monitor = xcalloc(1, sizeof(*monitor));
+    if (monitor_parse_policy(spec->settings, &monitor->policy, err) < 0)
+        return err->code;
+    monitor->base = base;
+    monitor->spec = *spec;
+    monitor->keeper.dir = spec->settings->state_dir;
+    monitor->health.node = &monitor->node;
+    monitor->health.policy = &monitor->policy;
+    monitor->health.limits = limits_of(spec->settings);
+    monitor->health.on_news = on_news;
+    monitor->health.context = monitor;
+    *out = STEAL(monitor);
+    return 0;
+}
+
+static void start_supervisor(struct monitor *monitor)
+{
+    const struct settings *settings = monitor->spec.settings;
+    struct supervisor_spec spec = {
+        .platform = {settings->sys_root, settings->proc_root, settings->container_driver_root},
+        .timing = {settings->poll_interval_ms, settings->startup_timeout_ms,
+                   settings->hang_timeout_ms},
+        .expected_gpus = settings->expected_gpus,
+        .shows_probe_errors = monitor->role != MONITOR_VISITOR,
+        .on_event = on_driver_event,
         .on_update = on_update,
         .context = monitor,
     };
-    monitor->supervisor = supervisor_new(base, &supervisor, &monitor->node);
-    return monitor;
+    platform_read_boot_id(&spec.platform, &monitor->node.kernel);
+    monitor->supervisor = supervisor_new(monitor->base, &spec, &monitor->node);
+}
+
+void monitor_start(struct monitor *monitor, enum monitor_role role)
+{
+    struct node *node = &monitor->node;
+    monitor->role = role;
+    if (!monitor->supervisor)
+        start_supervisor(monitor);
+    if (keeper_says_released(&monitor->keeper, node))
+        supervisor_release(monitor->supervisor);
+    else
+        supervisor_resume(monitor->supervisor);
+    if (role == MONITOR_STANDBY)
+        return;
+
+    monitor_begin(monitor);
+    monitor->may_be_another_machine =
+        keeper_load(&monitor->keeper, role == MONITOR_OWNER, node, &monitor->health);
+    monitor->remembered = node->known;
+    /* With the driver out of bounds, the remembered GPUs are the inventory. */
+    node->has_inventory |= node->driver.is_released && node->known;
+
+    struct kernel_log_spec spec = {monitor->spec.settings->kmsg, on_logged_event, on_update,
+                                   monitor};
+    if (*spec.path)
+        monitor->kernel_log = kernel_log_new(monitor->base, &spec, node);
+    monitor_refresh(monitor);
 }
 
 void monitor_free(struct monitor *monitor)
@@ -67,39 +192,45 @@ void monitor_free(struct monitor *monitor)
     if (!monitor)
         return;
     supervisor_free(monitor->supervisor);
+    kernel_log_free(monitor->kernel_log);
+    keeper_clear(&monitor->keeper, &monitor->health);
+    announcer_clear(&monitor->announcer);
     free(monitor);
 }
 
 bool monitor_has_no_driver(const struct monitor *monitor)
 {
-    const uint64_t fatal = BIT(REASON_DRIVER_UNAVAILABLE) | BIT(REASON_DRIVER_HUNG);
-    return monitor->health.of_node.standing & fatal;
+    const struct driver *driver = &monitor->node.driver;
+    return (*driver->problem && driver->state != DRIVER_RELEASED) ||
+           findings_get(&monitor->health.of_node, REASON_DRIVER_HUNG);
 }
 
 void monitor_snapshot(const struct monitor *monitor, struct snapshot *out)
 {
     const struct node *node = &monitor->node;
-    const struct findings *findings = &monitor->health.of_node;
+    const struct finding *hang = findings_get(&monitor->health.of_node, REASON_DRIVER_HUNG);
+    const struct finding *missing = findings_get(&monitor->health.of_node, REASON_GPU_MISSING);
+    bool is_agent = monitor->role != MONITOR_VISITOR;
     out->node = node;
     out->health = &monitor->health;
-    out->source = monitor->spec.is_agent ? "agent" : "driver";
+    out->source = is_agent ? "agent" : "driver";
+    out->is_complete = monitor->is_complete;
     out->is_ready = false;
     out->registrations = 0;
 
-    if (findings->standing & BIT(REASON_DRIVER_HUNG)) {
-        TEXT_FORMAT(out->state, "the driver hangs: %s",
-                    findings->by_reason[REASON_DRIVER_HUNG].evidence);
+    if (hang) {
+        TEXT_FORMAT(out->state, "the driver hangs: %s", hang->evidence);
+    } else if (node->driver.state == DRIVER_RELEASED) {
+        TEXT_FORMAT(out->state, "the driver is released: %s", node->driver.problem);
     } else if (*node->driver.problem) {
-        TEXT_FORMAT(out->state, "%s: %s",
-                    monitor->spec.is_agent ? "waiting for the driver" : "no usable driver",
+        TEXT_FORMAT(out->state, "%s: %s", is_agent ? "waiting for the driver" : "no usable driver",
                     node->driver.problem);
     } else if (!node->has_inventory) {
         char wait[128];
         node_describe_startup(node, wait, sizeof(wait));
         TEXT_FORMAT(out->state, "the driver is starting: %s", wait);
     } else if (!node->known) {
-        TEXT_FORMAT(out->state, "no GPU can be opened: %s",
-                    findings->by_reason[REASON_GPU_MISSING].evidence);
+        TEXT_FORMAT(out->state, "no GPU can be opened: %s", missing ? missing->evidence : "");
     } else {
         TEXT_COPY(out->state, "the driver answers");
         out->is_ready = true;

@@ -1,26 +1,61 @@
-/* The driver's facts and the findings drawn from them, kept current and logged as they change.
- * The agent runs one, and so does a command that finds no agent. */
+/* The three witnesses (NVML's events, its polls and the kernel log) and the findings drawn from
+ * them: kept current, stored, and logged as they change. The agent runs one, and so does a command
+ * that finds no agent. */
 #pragma once
 
+#include "agent/announce.h"
+#include "agent/keeper.h"
 #include "config/settings.h"
 #include "health/snapshot.h"
 
 #include <event2/event.h>
 
-struct monitor;
+enum monitor_role {
+    MONITOR_STANDBY, /* Reads the driver, but judges no GPU: the state is another agent's. */
+    MONITOR_OWNER,
+    MONITOR_VISITOR, /* A command. It judges by the stored state, and leaves that as it is. */
+};
 
 struct monitor_spec {
     const struct settings *settings;
-    bool is_agent;
     void (*on_update)(void *context); /* Facts or findings may have changed. */
     void *context;
 };
 
-struct monitor *monitor_new(struct event_base *base, const struct monitor_spec *spec);
+struct monitor {
+    struct event_base *base;
+    struct monitor_spec spec;
+    enum monitor_role role;
+    struct supervisor *supervisor;
+    struct kernel_log *kernel_log;
+    struct keeper keeper;
+    struct announcer announcer;
+    bool is_complete;
+    bool may_be_another_machine; /* Rebooted, and the driver has yet to say which GPUs are here. */
+    uint64_t remembered;         /* The positions that came from the store. */
+    struct policy policy;
+    struct node node;
+    struct health health;
+};
+
+/* Fails only on a bad health policy. It does nothing until it is given a role. */
+int monitor_new(struct event_base *base, const struct monitor_spec *spec, struct monitor **out,
+                struct error *err);
 void monitor_free(struct monitor *monitor);
+
+/* A standby may go on to be the owner. */
+void monitor_start(struct monitor *monitor, enum monitor_role role);
+
+/* Anything that changes the health records from outside goes between these two. */
+void monitor_begin(struct monitor *monitor);
+void monitor_refresh(struct monitor *monitor);
+
+void monitor_retire(struct monitor *monitor, unsigned gpu, const char *why);
 
 /* It is ready if the driver has answered with GPUs. */
 void monitor_snapshot(const struct monitor *monitor, struct snapshot *out);
 
 /* The driver has failed to start, or has not done so in time. */
 bool monitor_has_no_driver(const struct monitor *monitor);
+
+int monitor_parse_policy(const struct settings *settings, struct policy *out, struct error *err);

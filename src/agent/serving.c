@@ -47,13 +47,13 @@ void serving_free(struct serving *serving)
 void serving_update(struct serving *serving, const struct snapshot *snapshot)
 {
     const struct node *node = snapshot->node;
-    if (!node->has_inventory)
+    if (!snapshot->is_complete)
         return;
 
     const char *fenced_for[NODE_MAX_GPUS];
     FOR_EACH_BIT(i, node->known) {
         const struct finding *fence = health_fence(snapshot->health, i);
-        fenced_for[i] = fence ? reason_name(fence->verdict.reason) : NULL;
+        fenced_for[i] = fence ? reasons[fence->verdict.reason].name : NULL;
     }
     bool has_changed = offer_update(&serving->offer, node, fenced_for);
 

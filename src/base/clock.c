@@ -1,7 +1,5 @@
 #include "base/clock.h"
 
-#include <time.h>
-
 static int64_t read_us(clockid_t clock)
 {
     struct timespec now;
@@ -29,4 +27,9 @@ struct timeval clock_timeval(int64_t duration_ms)
     if (duration_ms < 0)
         duration_ms = 0;
     return (struct timeval){duration_ms / 1000, duration_ms % 1000 * 1000};
+}
+
+struct timespec clock_timespec(int64_t ms)
+{
+    return (struct timespec){ms / 1000, ms % 1000 * 1000000};
 }

@@ -2,6 +2,7 @@
 
 #include <stdint.h>
 #include <sys/time.h>
+#include <time.h>
 
 /* Monotonic, the same in every process, and never 0. All deadlines use it. */
 int64_t clock_now_ms(void);
@@ -11,3 +12,4 @@ int64_t clock_now_us(void);
 int64_t clock_wall_ms(void);
 
 struct timeval clock_timeval(int64_t duration_ms);
+struct timespec clock_timespec(int64_t ms);

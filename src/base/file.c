@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -56,6 +58,20 @@ bool file_exists(const char *path_format, ...)
     return access(path, F_OK) == 0;
 }
 
+struct file_mark file_mark(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) < 0)
+        return (struct file_mark){0};
+    return (struct file_mark){info.st_ino,
+                              info.st_mtim.tv_sec * INT64_C(1000000000) + info.st_mtim.tv_nsec};
+}
+
+bool file_mark_equal(struct file_mark a, struct file_mark b)
+{
+    return a.inode == b.inode && a.modified_ns == b.modified_ns;
+}
+
 int file_make_dirs(const char *path, mode_t mode, struct error *err)
 {
     AUTO_FREE char *parent = xstrdup(path);
@@ -85,5 +101,31 @@ int file_write_all(int fd, const void *data, size_t size)
             return -errno;
         done += wrote;
     }
+    return 0;
+}
+
+static void sync_parent(const char *path)
+{
+    AUTO_FREE char *copy = xstrdup(path);
+    AUTO_CLOSE int dir = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir >= 0)
+        fsync(dir);
+}
+
+int file_replace(const char *path, const char *text, mode_t mode, bool is_durable,
+                 struct error *err)
+{
+    AUTO_FREE char *draft = xasprintf("%s.tmp", path);
+    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    if (fd < 0)
+        return error_from_errno(err, "create %s", draft);
+    if (fchmod(fd, mode) < 0 || file_write_all(fd, text, strlen(text)) < 0 ||
+        (is_durable && fsync(fd) < 0) || rename(draft, path) < 0) {
+        error_from_errno(err, "write %s", path);
+        unlink(draft);
+        return err->code;
+    }
+    if (is_durable)
+        sync_parent(path);
     return 0;
 }

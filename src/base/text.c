@@ -85,6 +85,15 @@ size_t text_width(const char *text)
     return width;
 }
 
+int text_find(const char *const *words, const char *word)
+{
+    for (int i = 0; words[i]; i++) {
+        if (strcasecmp(words[i], word) == 0)
+            return i;
+    }
+    return -1;
+}
+
 bool text_to_uint(const char *text, uint64_t max, uint64_t *out)
 {
     if (!isdigit((unsigned char)*text))
@@ -100,16 +109,13 @@ bool text_to_uint(const char *text, uint64_t max, uint64_t *out)
 
 bool text_to_bool(const char *text, bool *out)
 {
-    static const char *const words[] = {"false", "true", "f",  "t", "no",
-                                        "yes",   "off",  "on", "0", "1"};
+    static const char *const words[] = {"false", "true", "f", "t", "no", "yes",
+                                        "off",   "on",   "0", "1", NULL};
 
-    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
-        if (strcasecmp(text, words[i]) == 0) {
-            *out = i % 2;
-            return true;
-        }
-    }
-    return false;
+    int place = text_find(words, text);
+    if (place >= 0)
+        *out = place % 2;
+    return place >= 0;
 }
 
 /* Largest first. */

@@ -30,6 +30,9 @@ void text_clean(char *text, size_t size);
 /* The characters in cleaned text. */
 size_t text_width(const char *text);
 
+/* The place of a word in a list that ends with NULL, in any letter case; or -1. */
+int text_find(const char *const *words, const char *word);
+
 /* Decimal digits and nothing else. */
 bool text_to_uint(const char *text, uint64_t max, uint64_t *out);
 

@@ -14,7 +14,10 @@ struct command {
     int (*run)(struct settings *settings); /* Returns the exit status. */
 };
 
-extern const struct command command_run, command_status, command_topology;
+#define GPU_OPERAND_HELP "GPU is an index, a UUID or the start of one, or a bus address."
+
+extern const struct command command_run, command_status, command_topology, command_explain,
+    command_fence, command_unfence, command_forget, command_driver, command_report, command_policy;
 
 /* One line on stderr, after the program's name. */
 PRINTF_LIKE(1, 2) void complain(const char *format, ...);

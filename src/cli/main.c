@@ -7,8 +7,19 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-static const struct command *const commands[] = {&command_run, &command_status, &command_topology,
-                                                 NULL};
+static const struct command *const commands[] = {
+    &command_run,
+    &command_status,
+    &command_explain,
+    &command_topology,
+    &command_fence,
+    &command_unfence,
+    &command_forget,
+    &command_driver,
+    &command_report,
+    &command_policy,
+    NULL,
+};
 
 static const struct command *find_command(const char *name)
 {

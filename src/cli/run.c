@@ -1,9 +1,15 @@
 #include "agent/agent.h"
+#include "agent/monitor.h"
 #include "cli/command.h"
 
 static int run(struct settings *settings)
 {
     struct error err;
+    struct policy policy;
+    if (monitor_parse_policy(settings, &policy, &err) < 0) {
+        complain("%s", err.text);
+        return EXIT_TROUBLE;
+    }
     if (agent_run(settings, &err) == 0)
         return EXIT_SUCCESS;
     complain("%s", err.text);
@@ -17,6 +23,6 @@ const struct command command_run = {
     .details = "Runs the agent in the foreground, logging to stderr, until SIGTERM or SIGINT. It "
                "waits for a driver or a kubelet that is not there yet. If another agent uses the "
                "same state directory, it stands by and takes over when that one exits.",
-    .groups = GROUP_AGENT | GROUP_STATE | GROUP_DRIVER,
+    .groups = GROUP_AGENT | GROUP_STATE | GROUP_DRIVER | GROUP_POLICY,
     .run = run,
 };

@@ -1,6 +1,6 @@
 #include "cli/source.h"
 
-#include "agent/monitor.h"
+#include "agent/commands.h"
 #include "base/timer.h"
 #include "cli/command.h"
 #include "control/control.h"
@@ -23,14 +23,22 @@ static void run_loop(struct source *source, int64_t duration_ms)
     timer_clear(&deadline);
 }
 
+static bool has_answer(const struct monitor *monitor)
+{
+    return monitor->is_complete || monitor->node.driver.is_released ||
+           monitor_has_no_driver(monitor);
+}
+
 static void on_update(void *context)
 {
     struct source *source = context;
-    struct snapshot snapshot;
-    monitor_snapshot(source->monitor, &snapshot);
-    if (source->awaits_driver &&
-        (snapshot.node->has_inventory || monitor_has_no_driver(source->monitor)))
+    if (source->awaits_driver && has_answer(source->monitor))
         stop_loop(source->base);
+}
+
+static void take_snapshot(struct snapshot *out, void *monitor)
+{
+    monitor_snapshot(monitor, out);
 }
 
 static int start_monitor(struct source *source, struct error *err)
@@ -42,8 +50,10 @@ static int start_monitor(struct source *source, struct error *err)
     source->base = timer_new_loop();
     if (!source->base)
         return error_from_errno(err, "create the event loop");
-    source->monitor =
-        monitor_new(source->base, &(struct monitor_spec){settings, false, on_update, source});
+    if (monitor_new(source->base, &(struct monitor_spec){settings, on_update, source},
+                    &source->monitor, err) < 0)
+        return err->code;
+    monitor_start(source->monitor, MONITOR_VISITOR);
 
     /* The start-up deadline comes first and names the call that hangs. This one is for probes
      * that crash, since each new one starts that deadline anew. */
@@ -53,29 +63,56 @@ static int start_monitor(struct source *source, struct error *err)
     return 0;
 }
 
-int source_get(struct source *source, const char *command, json_t *(*make)(const struct snapshot *),
-               json_t **out, struct error *err)
+json_t *source_request(const char *command, const char *gpu)
 {
-    AUTO_JSON json_t *request = must(json_pack("{s:s}", "command", command));
-    int r =
-        control_ask(source->settings->state_dir, request, source->settings->timeout_ms, out, err);
-    if (r != -ENOENT && r != -EACCES) {
-        source_clear(source); /* An agent has come, and one holder of the driver is enough. */
-        return r;
-    }
+    json_t *request = must(json_object());
+    AUTO_FREE char *name = must(strndup(gpu ?: "", GPU_UUID_BYTES * 2));
+    json_put_text(request, "command", command);
+    json_put_text(request, "gpu", name);
+    return request;
+}
 
-    if (r == -EACCES && !source->is_shut_out)
+static json_t *ask_driver(struct source *source, const json_t *request, struct error *err)
+{
+    bool is_shut_out = err->code == -EACCES;
+    if (is_shut_out && !source->is_shut_out)
         complain("%s; asking the driver, which knows nothing of an agent's fences; run this as the "
                  "agent's user to see those",
                  err->text);
-    source->is_shut_out = r == -EACCES;
+    source->is_shut_out = is_shut_out;
     if (!source->monitor && start_monitor(source, err) < 0)
-        return err->code;
+        return NULL;
+    return commands_answer(source->monitor,
+                           (struct snapshot_source){take_snapshot, source->monitor}, request, err);
+}
 
-    struct snapshot snapshot;
-    monitor_snapshot(source->monitor, &snapshot);
-    *out = make(&snapshot);
-    return 0;
+json_t *source_get(struct source *source, const char *command, const char *gpu)
+{
+    AUTO_JSON json_t *request = source_request(command, gpu);
+    json_t *reply = NULL;
+    struct error err;
+    int r = control_ask(source->settings->state_dir, request, source->settings->timeout_ms, &reply,
+                        &err);
+    if (r == -ENOENT || r == -EACCES)
+        reply = ask_driver(source, request, &err);
+    else
+        source_clear(source); /* An agent has come, and one holder of the driver is enough. */
+    if (!reply)
+        complain("%s", err.text);
+    return reply;
+}
+
+json_t *source_order(const struct settings *settings, const json_t *request)
+{
+    json_t *reply = NULL;
+    struct error err;
+    int r = control_ask(settings->state_dir, request, settings->timeout_ms, &reply, &err);
+    if (r < 0)
+        complain("%s%s", err.text,
+                 r == -ENOENT   ? "; this needs a running agent, and --state-dir must be its own"
+                 : r == -EACCES ? "; run this as the agent's user"
+                                : "");
+    return reply;
 }
 
 void source_pause(struct source *source, int64_t duration_ms)

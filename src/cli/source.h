@@ -1,8 +1,8 @@
-/* Where a command gets its view: from the agent or, if none runs, from the driver itself. */
+/* Where a command gets its answer: from the agent or, if none runs, from the driver itself. */
 #pragma once
 
+#include "base/json.h"
 #include "config/settings.h"
-#include "control/view.h"
 
 /* Starts as zeros, but for `settings`. */
 struct source {
@@ -15,10 +15,15 @@ struct source {
     bool awaits_driver;
 };
 
-/* `command` is what the agent calls the view, and `make` builds the same one here. Takes no longer
- * than the timeout setting. */
-int source_get(struct source *source, const char *command, json_t *(*make)(const struct snapshot *),
-               json_t **out, struct error *err);
+/* {"command": ..., "gpu": ...}. `gpu` may be NULL. */
+json_t *source_request(const char *command, const char *gpu);
+
+/* For a request that changes nothing. Takes no longer than the timeout setting. On failure it
+ * complains and returns NULL, as does the next. */
+json_t *source_get(struct source *source, const char *command, const char *gpu);
+
+/* For one that only an agent can carry out. */
+json_t *source_order(const struct settings *settings, const json_t *request);
 
 /* Lets time pass, while any probe of ours goes on reading. */
 void source_pause(struct source *source, int64_t duration_ms);

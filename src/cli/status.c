@@ -25,16 +25,12 @@ static int exit_status(const json_t *view, const struct source *source)
 static int show(struct source *source)
 {
     const struct settings *settings = source->settings;
-    AUTO_JSON json_t *view = NULL;
-    struct error err;
-    int r = source_get(source, "status", view_status, &view, &err);
+    AUTO_JSON json_t *view = source_get(source, "status", NULL);
+    if (!view)
+        return EXIT_TROUBLE;
 
     if (settings->watch && !settings->json && isatty(STDOUT_FILENO))
         fputs("\033[H\033[J", stdout);
-    if (r < 0) {
-        complain("%s", err.text);
-        return EXIT_TROUBLE;
-    }
     if (settings->json)
         terminal_print_json(view, settings->watch ? JSON_FOR_PROGRAMS : JSON_FOR_PEOPLE);
     else
@@ -76,6 +72,6 @@ const struct command command_status = {
     .details = "Shows each GPU's health and readings, and what is wrong. It asks the agent or, if "
                "none is running, the driver. It exits 0 if nothing is fenced, 1 if something is, "
                "and 2 if it cannot tell.",
-    .groups = GROUP_STATE | GROUP_DRIVER | GROUP_CLIENT | GROUP_OUTPUT | GROUP_WATCH,
+    .groups = GROUPS_TO_VIEW | GROUP_OUTPUT | GROUP_WATCH,
     .run = run,
 };

@@ -1,30 +1,14 @@
 #include "cli/status_table.h"
 
-#include "base/clock.h"
-#include "cli/terminal.h"
+#include "cli/findings_text.h"
 
 #include <stdio.h>
-#include <time.h>
 
 enum { COLUMNS = 9 };
 
-static enum style severity_style(const json_t *finding)
-{
-    const char *severity = json_get_text(finding, "severity");
-    return text_equal(severity, "fence")  ? STYLE_BAD
-           : text_equal(severity, "warn") ? STYLE_WARN
-                                          : STYLE_DIM;
-}
-
 static const json_t *find_with_style(const json_t *owner, enum style style)
 {
-    const json_t *finding;
-    size_t i;
-    json_array_foreach(json_object_get(owner, "findings"), i, finding) {
-        if (severity_style(finding) == style)
-            return finding;
-    }
-    return NULL;
+    return findings_find(json_object_get(owner, "findings"), style);
 }
 
 static void add_health(struct table *table, const json_t *view, const json_t *gpu)
@@ -100,35 +84,6 @@ static void print_gpus(const json_t *view, const json_t *gpus)
     table_flush(&table, COLUMNS);
 }
 
-static int64_t age_ms(const char *time)
-{
-    struct tm parts = {0};
-    if (!strptime(time, "%Y-%m-%dT%H:%M:%SZ", &parts))
-        return 0;
-    return (clock_wall_ms() / 1000 - timegm(&parts)) * 1000;
-}
-
-static void print_findings(const json_t *owner, const char *subject)
-{
-    const json_t *finding;
-    size_t i;
-    json_array_foreach(json_object_get(owner, "findings"), i, finding) {
-        const char *remedy = json_get_text(finding, "remedy");
-        int64_t age = age_ms(json_get_text(finding, "since"));
-        putchar('\n');
-        terminal_print(severity_style(finding), "%s", json_get_text(finding, "reason"));
-        terminal_print(STYLE_PLAIN, " on %s", subject);
-        if (age >= 1000)
-            terminal_print(STYLE_PLAIN, ", for %s", text_duration(age).text);
-        putchar('\n');
-        terminal_print_wrapped(2, json_get_text(finding, "evidence"));
-        if (!text_equal(remedy, "none")) {
-            terminal_print(STYLE_PLAIN, "  remedy: %s", remedy);
-            putchar('\n');
-        }
-    }
-}
-
 static void print_summary(const json_t *view, const json_t *gpus)
 {
     const json_t *driver = json_object_get(view, "driver"), *gpu;
@@ -175,10 +130,11 @@ void status_table_print(const json_t *view)
         putchar('\n');
         print_gpus(view, gpus);
     }
-    print_findings(view, "the node");
+    findings_print(json_object_get(view, "findings"), "the node", "", false);
     json_array_foreach(gpus, i, gpu) {
         AUTO_FREE char *subject = xasprintf("GPU %d (%s)", (int)json_get_int(gpu, "index", -1),
                                             json_get_text(gpu, "uuid"));
-        print_findings(gpu, subject);
+        findings_print(json_object_get(gpu, "findings"), subject, json_get_text(gpu, "uuid"),
+                       false);
     }
 }

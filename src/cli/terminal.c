@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-enum { WRAP_COLUMNS = 100, LINE_MAX_BYTES = 2048 };
+enum { WRAP_COLUMNS = 100, WRAP_LEAST_ROOM = 30, LABEL_COLUMNS = 10, LINE_MAX_BYTES = 2048 };
 
 struct cell {
     char text[128];
@@ -55,19 +55,33 @@ static size_t wrap_columns(void)
     return is_known ? MIN(size.ws_col, WRAP_COLUMNS) : WRAP_COLUMNS;
 }
 
-void terminal_print_wrapped(unsigned indent, const char *text)
+void terminal_print_hanging(unsigned indent, const char *text)
 {
-    size_t room = wrap_columns() - indent;
-    while (*text) {
+    size_t room = MAX(wrap_columns(), indent + WRAP_LEAST_ROOM) - indent;
+    do {
         size_t length = strlen(text);
         if (length > room) {
             const char *space = memrchr(text, ' ', room + 1) ?: strchrnul(text, ' ');
             length = space - text;
         }
-        terminal_print(STYLE_PLAIN, "%*s%.*s", (int)indent, "", (int)length, text);
-        putchar('\n');
+        terminal_print(STYLE_PLAIN, "%.*s", (int)length, text);
         text += length + strspn(text + length, " ");
-    }
+        printf("\n%*s", *text ? (int)indent : 0, "");
+    } while (*text);
+}
+
+void terminal_print_wrapped(unsigned indent, const char *text)
+{
+    printf("%*s", (int)indent, "");
+    terminal_print_hanging(indent, text);
+}
+
+void terminal_print_item(const char *label, const char *text)
+{
+    if (!*text)
+        return;
+    terminal_print(STYLE_DIM, "  %-*s", LABEL_COLUMNS, label);
+    terminal_print_hanging(2 + LABEL_COLUMNS, text);
 }
 
 void terminal_print_json(const json_t *value, size_t flags)

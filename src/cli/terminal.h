@@ -15,6 +15,12 @@ PRINTF_LIKE(2, 3) void terminal_print(enum style style, const char *format, ...)
 /* A paragraph, broken at spaces. */
 void terminal_print_wrapped(unsigned indent, const char *text);
 
+/* The same, from a cursor that is at the indent already. */
+void terminal_print_hanging(unsigned indent, const char *text);
+
+/* An indented label and its paragraph. Nothing if the text is empty. */
+void terminal_print_item(const char *label, const char *text);
+
 void terminal_print_json(const json_t *value, size_t flags);
 
 /* Starts as zeros. Its first row is the header. */

@@ -111,14 +111,10 @@ static void print_disputes(const json_t *links)
 static int run(struct settings *settings)
 {
     struct source source = {settings};
-    AUTO_JSON json_t *view = NULL;
-    struct error err;
-    int r = source_get(&source, "topology", view_topology, &view, &err);
+    AUTO_JSON json_t *view = source_get(&source, "topology", NULL);
     source_clear(&source);
-    if (r < 0) {
-        complain("%s", err.text);
+    if (!view)
         return EXIT_TROUBLE;
-    }
 
     const json_t *gpus = json_object_get(view, "gpus"), *links = json_object_get(view, "links");
     bool can_tell = json_get_bool(view, "complete") && json_array_size(gpus) > 0;

@@ -7,6 +7,9 @@ enum setting_type {
     SETTING_PATH,          /* char *, not empty */
     SETTING_OPTIONAL_PATH, /* char * */
     SETTING_ADDRESS,       /* char *, HOST:PORT or empty */
+    SETTING_TEXT,          /* char * */
+    SETTING_LIST,          /* char *, with commas; a repeated flag adds to it */
+    SETTING_COUNT,         /* int64_t */
     SETTING_BOOL,          /* bool */
     SETTING_DURATION,      /* int64_t, in ms */
     SETTING_CHOICE,        /* int, an index into `choices` */
@@ -22,8 +25,10 @@ struct setting {
     const char *alias;          /* A second name for the flag. */
     const char *env[2];         /* Variables besides GPUWARDEN_<FLAG>, which beats them. */
     const char *const *choices; /* Ends with NULL. */
-    int64_t least_ms;
+    int64_t least, most;        /* For a count. A duration has only the first, in ms. */
 };
+
+enum { SETTING_MAX_ROWS = 128 };
 
 extern const struct setting setting_table[]; /* Ends with a NULL flag. */
 

@@ -10,7 +10,8 @@
 static bool is_text(const struct setting *setting)
 {
     return setting->type == SETTING_PATH || setting->type == SETTING_OPTIONAL_PATH ||
-           setting->type == SETTING_ADDRESS;
+           setting->type == SETTING_ADDRESS || setting->type == SETTING_TEXT ||
+           setting->type == SETTING_LIST;
 }
 
 void setting_placeholder(const struct setting *setting, char *out, size_t size)
@@ -18,6 +19,7 @@ void setting_placeholder(const struct setting *setting, char *out, size_t size)
     static const char *const by_type[] = {
         [SETTING_PATH] = "PATH", [SETTING_OPTIONAL_PATH] = "PATH", [SETTING_ADDRESS] = "HOST:PORT",
         [SETTING_BOOL] = "",     [SETTING_DURATION] = "DURATION",  [SETTING_CHOICE] = "",
+        [SETTING_TEXT] = "TEXT", [SETTING_LIST] = "LIST",          [SETTING_COUNT] = "N",
     };
     text_copy(out, size, by_type[setting->type]);
     for (size_t i = 0; setting->choices && setting->choices[i]; i++)
@@ -33,11 +35,21 @@ static int parse_duration(const struct setting *setting, const char *text, int64
             return error_set(err, -EINVAL, "it needs a unit, as in %ss or %sms", text, text);
         return error_set(err, -EINVAL, "expected a duration, such as 500ms, 2s or 1m30s");
     }
-    if (ms < setting->least_ms || ms > DURATION_MAX_MS)
+    if (ms < setting->least || ms > DURATION_MAX_MS)
         return error_set(err, -EINVAL, "it must be from %s to %s",
-                         text_duration(setting->least_ms).text,
-                         text_duration(DURATION_MAX_MS).text);
+                         text_duration(setting->least).text, text_duration(DURATION_MAX_MS).text);
     *out = ms;
+    return 0;
+}
+
+static int parse_count(const struct setting *setting, const char *text, int64_t *out,
+                       struct error *err)
+{
+    uint64_t count;
+    if (!text_to_uint(text, setting->most, &count) || (int64_t)count < setting->least)
+        return error_set(err, -EINVAL, "expected a whole number from %jd to %jd",
+                         (intmax_t)setting->least, (intmax_t)setting->most);
+    *out = (int64_t)count;
     return 0;
 }
 
@@ -71,6 +83,8 @@ int setting_assign(const struct setting *setting, struct settings *settings, con
         return text_to_bool(text, member) ? 0 : error_set(err, -EINVAL, "expected true or false");
     case SETTING_DURATION:
         return parse_duration(setting, text, member, err);
+    case SETTING_COUNT:
+        return parse_count(setting, text, member, err);
     case SETTING_CHOICE:
         return parse_choice(setting, text, member, err);
     case SETTING_PATH:
@@ -82,6 +96,8 @@ int setting_assign(const struct setting *setting, struct settings *settings, con
             return err->code;
         break;
     case SETTING_OPTIONAL_PATH:
+    case SETTING_TEXT:
+    case SETTING_LIST:
         break;
     }
     setting_release(setting, settings);

@@ -29,6 +29,10 @@ static int read_environment(const struct setting *setting, struct settings *sett
     for (char *c = own; *c; c++)
         *c = *c == '-' ? '_' : toupper((unsigned char)*c);
 
+    /* A forgotten variable must not force every later unfence. */
+    if (setting->group & (GROUP_FENCE | GROUP_UNFENCE))
+        return 0;
+
     const char *weakest_first[] = {setting->env[1], setting->env[0], own};
     for (size_t i = 0; i < ARRAY_LEN(weakest_first); i++) {
         if (assign_from_variable(setting, settings, weakest_first[i], err) < 0)
@@ -62,7 +66,7 @@ static const struct setting *find_flag(const char *name, unsigned groups, struct
 
 /* Takes Go's forms too, since the plugins that we replace do: one dash or two, and
  * "--switch=false". Returns how many arguments it used. */
-static int read_flag(struct settings *settings, unsigned groups, char *const *args,
+static int read_flag(struct settings *settings, unsigned groups, char *const *args, bool *is_given,
                      struct error *err)
 {
     const char *start = args[0] + (args[0][1] == '-' ? 2 : 1);
@@ -86,6 +90,11 @@ static int read_flag(struct settings *settings, unsigned groups, char *const *ar
             return error_set(err, -EINVAL, "--%s needs a value: --%s %s", name, name, placeholder);
         text = args[used++];
     }
+
+    AUTO_FREE char *joined = NULL;
+    if (setting->type == SETTING_LIST && is_given[setting - setting_table])
+        text = joined = xasprintf("%s,%s", *(char **)((char *)settings + setting->offset), text);
+    is_given[setting - setting_table] = true;
     if (setting_assign(setting, settings, text, err) < 0)
         return error_wrap(err, "--%s \"%.80s\"", name, text);
     return used;
@@ -94,6 +103,7 @@ static int read_flag(struct settings *settings, unsigned groups, char *const *ar
 static int read_arguments(struct settings *settings, unsigned groups, char *const *args,
                           struct error *err)
 {
+    bool is_given[SETTING_MAX_ROWS] = {0};
     for (bool takes_flags = true; *args;) {
         int used = 1;
         if (!takes_flags || args[0][0] != '-' || !args[0][1]) {
@@ -102,7 +112,7 @@ static int read_arguments(struct settings *settings, unsigned groups, char *cons
             settings->operands[settings->operand_count++] = *args;
         } else if (text_equal(*args, "--")) {
             takes_flags = false;
-        } else if ((used = read_flag(settings, groups, args, err)) < 0) {
+        } else if ((used = read_flag(settings, groups, args, is_given, err)) < 0) {
             return used;
         }
         args += used;

@@ -16,7 +16,10 @@ struct settings {
     char *container_driver_root;
     int64_t poll_interval_ms;
     int64_t startup_timeout_ms;
-    int64_t hang_timeout_ms;
+    int64_t hang_timeout_ms, hang_warning_ms;
+    int64_t probation_ms, relapse_window_ms;
+    int64_t max_relapses, expected_gpus;
+    char *health_policy, *disable_healthchecks, *enable_healthchecks;
     bool fail_on_init_error;
     int log_level; /* enum log_level */
 
@@ -24,6 +27,8 @@ struct settings {
     int64_t timeout_ms;
     bool json;
     bool watch;
+    bool force;
+    char *reason, *output;
     int color; /* enum color_mode */
 
     bool wants_help;
@@ -37,8 +42,16 @@ enum setting_group {
     GROUP_STATE = 1 << 1,  /* Where the agent is found. */
     GROUP_DRIVER = 1 << 2, /* Where the driver is found. */
     GROUP_CLIENT = 1 << 3,
-    GROUP_OUTPUT = 1 << 4,
-    GROUP_WATCH = 1 << 5,
+    GROUP_POLICY = 1 << 4,
+    GROUP_JSON = 1 << 5,
+    GROUP_COLOR = 1 << 6,
+    GROUP_WATCH = 1 << 7,
+    GROUP_FENCE = 1 << 8,
+    GROUP_UNFENCE = 1 << 9,
+    GROUP_REPORT = 1 << 10,
+
+    GROUP_OUTPUT = GROUP_JSON | GROUP_COLOR,
+    GROUPS_TO_VIEW = GROUP_STATE | GROUP_DRIVER | GROUP_POLICY | GROUP_CLIENT,
 };
 
 /* A flag beats the environment, which beats the default. `args` ends with NULL. Call

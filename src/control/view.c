@@ -2,19 +2,31 @@
 
 #include "node/topology.h"
 
-static void put_findings(json_t *owner, const struct findings *findings)
+#include <sys/utsname.h>
+
+static void put_findings(json_t *owner, const char *key, const struct findings *findings)
 {
-    json_t *list = json_put_array(owner, "findings");
+    json_t *list = json_put_array(owner, key);
     FOR_EACH_BIT(reason, findings->standing) {
         const struct finding *finding = &findings->by_reason[reason];
         json_t *item = json_add_object(list);
-        json_put_text(item, "reason", reason_name(reason));
-        json_put_text(item, "severity", severity_name(finding->verdict.severity));
-        json_put_text(item, "remedy", remedy_name(finding->verdict.remedy));
+        verdict_to_json(item, finding->verdict);
         json_put_text(item, "since", text_time(finding->since_wall_ms).text);
         json_put_text(item, "evidence", finding->evidence);
         if (finding->xid)
             json_put_int(item, "xid", finding->xid);
+        json_put_text(item, "meaning", reasons[reason].meaning);
+        json_put_text(item, "next", verdict_next_step(finding->verdict));
+    }
+}
+
+static void put_history(json_t *owner, const struct history *history)
+{
+    json_t *list = json_put_array(owner, "history");
+    for (unsigned i = 0; i < history->count; i++) {
+        json_t *item = json_add_object(list);
+        json_put_text(item, "time", text_time(history->entries[i].wall_ms).text);
+        history_entry_to_json(item, &history->entries[i]);
     }
 }
 
@@ -24,15 +36,15 @@ static void put_readings(json_t *owner, const struct readings *readings)
     FOR_EACH_BIT(which, readings->known) {
         uint64_t value = MIN(readings->value[which], INT64_MAX);
         unsigned divisor = reading_divisor(which);
-        json_object_set_new(object, reading_name(which),
-                            divisor == 1 ? json_integer(value)
-                                         : json_real((double)value / divisor));
+        if (reading_name(which))
+            json_object_set_new(object, reading_name(which),
+                                divisor == 1 ? json_integer(value)
+                                             : json_real((double)value / divisor));
     }
 }
 
-static json_t *add_gpu(json_t *list, const struct gpu *gpu)
+static void put_identity(json_t *item, const struct gpu *gpu)
 {
-    json_t *item = json_add_object(list);
     json_put_int(item, "index", gpu->index);
     json_put_text(item, "uuid", gpu->identity.uuid);
     json_put_text(item, "name", gpu->identity.name);
@@ -41,7 +53,35 @@ static json_t *add_gpu(json_t *list, const struct gpu *gpu)
         json_put_int(item, "minor", gpu->identity.minor);
     if (gpu->numa_node >= 0)
         json_put_int(item, "numa_node", gpu->numa_node);
-    return item;
+}
+
+static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsigned position)
+{
+    const struct gpu *gpu = &snapshot->node->gpus[position];
+    put_identity(item, gpu);
+    json_put_bool(item, "fenced", health_fence(snapshot->health, position));
+    json_put_bool(item, "stale", health_is_stale(snapshot->health, position));
+    put_readings(item, &gpu->readings);
+    put_findings(item, "findings", &snapshot->health->records[position].findings);
+}
+
+static void put_gpu_account(json_t *item, const struct snapshot *snapshot, unsigned position)
+{
+    const struct gpu_identity *identity = &snapshot->node->gpus[position].identity;
+    const struct gpu_record *record = &snapshot->health->records[position];
+    put_gpu_status(item, snapshot, position);
+    json_put_text(item, "serial", identity->serial);
+    json_put_text(item, "part_number", identity->part_number);
+    json_put_text(item, "vbios", identity->vbios);
+    json_put_int(item, "relapses", record->memory.relapses);
+
+    json_t *xids = json_put_array(item, "xids");
+    for (unsigned i = 0; i < record->xid_count; i++) {
+        json_t *tally = json_add_object(xids);
+        json_put_int(tally, "xid", record->xids[i].xid);
+        json_put_int(tally, "count", (int64_t)record->xids[i].count);
+    }
+    put_history(item, &record->history);
 }
 
 static json_t *new_view(const struct snapshot *snapshot)
@@ -51,11 +91,12 @@ static json_t *new_view(const struct snapshot *snapshot)
     json_put_text(view, "version", GPUWARDEN_VERSION);
     json_put_bool(view, "ready", snapshot->is_ready);
     json_put_text(view, "state", snapshot->state);
-    json_put_bool(view, "complete", snapshot->node->has_inventory);
+    json_put_bool(view, "complete", snapshot->is_complete);
     return view;
 }
 
-json_t *view_status(const struct snapshot *snapshot)
+static json_t *view_node(const struct snapshot *snapshot,
+                         void (*put_gpu)(json_t *, const struct snapshot *, unsigned))
 {
     const struct node *node = snapshot->node;
     json_t *view = new_view(snapshot);
@@ -63,18 +104,48 @@ json_t *view_status(const struct snapshot *snapshot)
     json_t *driver = json_put_object(view, "driver");
     json_put_text(driver, "version", node->driver.version);
     json_put_text(driver, "cuda_version", driver_cuda_text(&node->driver).text);
+    json_put_bool(driver, "answers", node->driver.state == DRIVER_READY);
+    json_put_bool(driver, "released", node->driver.state == DRIVER_RELEASED);
+    json_put_int(driver, "probes", node->driver.probe_count);
 
     json_t *gpus = json_put_array(view, "gpus");
     struct gpu_order order = node_order(node);
-    for (unsigned i = 0; i < order.count; i++) {
-        unsigned position = order.at[i];
-        json_t *item = add_gpu(gpus, &node->gpus[position]);
-        json_put_bool(item, "fenced", health_fence(snapshot->health, position));
-        json_put_bool(item, "stale", health_is_stale(snapshot->health, position));
-        put_readings(item, &node->gpus[position].readings);
-        put_findings(item, &snapshot->health->of_gpu[position]);
-    }
-    put_findings(view, &snapshot->health->of_node);
+    for (unsigned i = 0; i < order.count; i++)
+        put_gpu(json_add_object(gpus), snapshot, order.at[i]);
+    put_findings(view, "findings", &snapshot->health->of_node);
+    return view;
+}
+
+json_t *view_status(const struct snapshot *snapshot)
+{
+    return view_node(snapshot, put_gpu_status);
+}
+
+json_t *view_gpu(const struct snapshot *snapshot, unsigned position)
+{
+    json_t *view = new_view(snapshot);
+    put_gpu_account(view, snapshot, position);
+    put_findings(view, "node_findings", &snapshot->health->of_node);
+    return view;
+}
+
+json_t *view_report(const struct snapshot *snapshot)
+{
+    const struct kernel *kernel = &snapshot->node->kernel;
+    json_t *view = view_node(snapshot, put_gpu_account);
+    struct utsname system = {0};
+    uname(&system);
+    json_put_text(view, "time", text_time(snapshot->health->moment.wall_ms).text);
+    json_put_text(view, "host", getenv("NODE_NAME") ?: system.nodename);
+    json_put_text(view, "kernel", system.release);
+    json_put_text(view, "boot_id", kernel->boot_id);
+    put_history(view, &snapshot->health->node_history);
+
+    json_t *lines = json_put_array(view, "kernel_log");
+    for (uint64_t i = kernel->line_count - MIN(kernel->line_count, KERNEL_MAX_RECENT_LINES);
+         i < kernel->line_count; i++)
+        json_array_append_new(lines,
+                              json_string(kernel->recent_lines[i % KERNEL_MAX_RECENT_LINES]));
     return view;
 }
 
@@ -110,7 +181,9 @@ json_t *view_topology(const struct snapshot *snapshot)
         const struct gpu *gpu = &node->gpus[order.at[i]];
         if (!gpu->is_listed) /* Its index may be another's by now. */
             continue;
-        json_put_int(add_gpu(gpus, gpu), "nvswitch_links", gpu->links.to_switch);
+        json_t *item = json_add_object(gpus);
+        put_identity(item, gpu);
+        json_put_int(item, "nvswitch_links", gpu->links.to_switch);
         for (unsigned j = i + 1; j < order.count; j++) {
             if (node->gpus[order.at[j]].is_listed)
                 add_link(links, node, order.at[i], order.at[j]);

@@ -7,3 +7,12 @@
 
 json_t *view_status(const struct snapshot *snapshot);
 json_t *view_topology(const struct snapshot *snapshot);
+
+/* All that is known of one GPU, with its history. */
+json_t *view_gpu(const struct snapshot *snapshot, unsigned position);
+
+/* All that is known of the node. */
+json_t *view_report(const struct snapshot *snapshot);
+
+json_t *view_policy(const struct policy *policy);
+json_t *view_agent_policy(const struct snapshot *snapshot);

@@ -1,73 +1,12 @@
 #include "driver/intake.h"
 
-static void describe_call(struct failure *failure, struct call_result result)
+#include "driver/diagnosis.h"
+
+static void note_failure(struct failure *failure, enum failure_kind kind, struct call_result result)
 {
+    *failure = (struct failure){kind, failure->streak + 1, result.code};
     TEXT_FORMAT(failure->text, "%s returned %s", nvml_call_name(result.call),
                 nvml_code_name(result.code).text);
-}
-
-static void explain_missing_library(const struct intake *intake, const char *complaint)
-{
-    const struct platform *platform = intake->platform;
-    struct driver *driver = &intake->node->driver;
-    if (platform_is_tegra(platform))
-        TEXT_COPY(driver->problem, "this is a Jetson (Tegra) board without " NVML_LIBRARY
-                                   ", which is an unsupported platform; use NVIDIA's plugin here");
-    else if (intake->node->bus.gpu_count == 0 && !platform_has_module(platform) &&
-             strstr(complaint, NVML_LIBRARY ": cannot open shared object file: No such"))
-        TEXT_FORMAT(driver->problem,
-                    "no NVIDIA GPU is on the PCI bus, and " NVML_LIBRARY
-                    " is neither under %s nor on the loader's path",
-                    platform->driver_root);
-    else
-        TEXT_FORMAT(driver->problem,
-                    "cannot load " NVML_LIBRARY " from under %s or from the loader's path (%s); %s",
-                    platform->driver_root, complaint,
-                    platform_has_module(platform)
-                        ? "the kernel module is loaded, so point --driver-root-ctr-path or "
-                          "LD_LIBRARY_PATH at the driver's files"
-                        : "install the NVIDIA driver, or point --driver-root-ctr-path at it");
-}
-
-static void explain_failed_start(struct driver *driver, const struct message *message)
-{
-    static const char no_access[] = "this process may not open /dev/nvidia*; check its container's "
-                                    "devices and privileges";
-    static const struct {
-        nvmlReturn_t code;
-        enum driver_state state;
-        const char *meaning;
-    } causes[] = {
-        {NVML_ERROR_DRIVER_NOT_LOADED, DRIVER_NOT_LOADED,
-         "the nvidia kernel module is not loaded, or /dev/nvidiactl is not visible here"},
-        {NVML_ERROR_GPU_NOT_FOUND, DRIVER_NO_GPUS, "the driver has found no GPU"},
-        {NVML_ERROR_LIB_RM_VERSION_MISMATCH, DRIVER_MISMATCH,
-         "version mismatch between the driver's library and its kernel module, as after an "
-         "upgrade; reload the module or reboot"},
-        {NVML_ERROR_NO_PERMISSION, DRIVER_NO_ACCESS, no_access},
-        {NVML_ERROR_OPERATING_SYSTEM, DRIVER_NO_ACCESS, no_access},
-        {NVML_ERROR_FUNCTION_NOT_FOUND, DRIVER_FAILED,
-         "the library lacks that function, so it is too old or is not NVML"},
-    };
-
-    struct failure failure;
-    const char *meaning = "see the kernel log for NVRM lines";
-    driver->state = DRIVER_FAILED;
-    for (size_t i = 0; i < ARRAY_LEN(causes); i++) {
-        if (causes[i].code == message->driver.result.code) {
-            driver->state = causes[i].state;
-            meaning = causes[i].meaning;
-        }
-    }
-    describe_call(&failure, message->driver.result);
-    TEXT_FORMAT(driver->problem, "%s: %s (library: %s)", failure.text, meaning,
-                message->driver.detail);
-}
-
-static void set_working(struct driver *driver, enum driver_state state)
-{
-    driver->state = state;
-    driver->problem[0] = '\0';
 }
 
 static void take_driver(struct intake *intake, const struct message *message)
@@ -80,29 +19,46 @@ static void take_driver(struct intake *intake, const struct message *message)
         node->bus = platform_scan_bus(intake->platform);
 
     if (message->driver.result.call == CALL_DLOPEN) {
-        driver->state = DRIVER_NO_LIBRARY;
-        explain_missing_library(intake, message->driver.detail);
+        diagnose_missing_library(node, intake->platform, message->driver.detail);
     } else if (message->driver.result.code != NVML_SUCCESS) {
-        explain_failed_start(driver, message);
+        struct failure failure = {0};
+        note_failure(&failure, FAILURE_NO_ANSWER, message->driver.result);
+        diagnose_failure(driver, &failure);
+        if (driver->state == DRIVER_MISMATCH || failure.code == NVML_ERROR_FUNCTION_NOT_FOUND)
+            TEXT_APPEND(driver->problem, " (library: %s)", message->driver.detail);
     } else if (message->driver.gpu_count == 0) {
-        driver->state = DRIVER_NO_GPUS;
-        TEXT_FORMAT(driver->problem, "the driver lists no GPU, and the PCI bus has %u",
-                    node->bus.gpu_count);
+        diagnosis_set(driver, DRIVER_NO_GPUS, "the driver lists no GPU, and the PCI bus has %u",
+                      node->bus.gpu_count);
     } else {
         intake->has_driver = true;
         /* GPUs that were fenced for want of a driver stay so until they have been read again. */
-        if (!node->known)
-            set_working(driver, DRIVER_STARTING);
+        if (!node->has_inventory && driver->state != DRIVER_FAILED)
+            diagnosis_set(driver, DRIVER_STARTING, "%s", "");
         driver->cuda_version = message->driver.cuda_version;
         TEXT_COPY(driver->version, message->driver.version);
         node->slot_count = message->driver.gpu_count;
     }
 }
 
-static void fail_to_open(struct intake *intake, unsigned index, const struct failure *failure)
+static void refuse_to_open(struct intake *intake, unsigned index, const char *why)
 {
-    intake->node->slots[index].open_failure = *failure;
+    struct failure *failure = &intake->node->slots[index].open_failure;
+    *failure = (struct failure){FAILURE_NO_ANSWER, 1};
+    TEXT_COPY(failure->text, why);
     intake->reported |= BIT(index);
+}
+
+/* What a sick GPU cannot say now, it may have said before. */
+static void merge_identity(struct gpu_identity *known, const struct gpu_identity *given)
+{
+    struct gpu_identity before = *known;
+    *known = *given;
+    if (!given->pci.is_known)
+        known->pci = before.pci;
+    TEXT_COPY(known->name, *given->name ? given->name : before.name);
+    TEXT_COPY(known->serial, *given->serial ? given->serial : before.serial);
+    TEXT_COPY(known->part_number, *given->part_number ? given->part_number : before.part_number);
+    TEXT_COPY(known->vbios, *given->vbios ? given->vbios : before.vbios);
 }
 
 static void take_identity(struct intake *intake, unsigned index,
@@ -112,26 +68,18 @@ static void take_identity(struct intake *intake, unsigned index,
     int position = node_find_uuid(node, identity->uuid);
     FOR_EACH_BIT(other, intake->opened) {
         if (intake->position[other] == position) {
-            fail_to_open(intake, index,
-                         &(struct failure){FAILURE_NO_ANSWER, 1, "it has another GPU's UUID"});
+            refuse_to_open(intake, index, "it has another GPU's UUID");
             return;
         }
     }
     if (position < 0 && (position = node_add_gpu(node, identity->uuid)) < 0) {
-        fail_to_open(intake, index,
-                     &(struct failure){FAILURE_NO_ANSWER, 1, "64 GPUs are known already"});
+        refuse_to_open(intake, index, "64 GPUs are known already; forget those that are gone");
         return;
     }
 
-    /* What a sick GPU cannot say now, it may have said before. */
     struct gpu *gpu = &node->gpus[position];
-    struct gpu_identity before = gpu->identity;
-    gpu->identity = *identity;
-    if (!identity->pci.is_known)
-        gpu->identity.pci = before.pci;
-    if (!*identity->name)
-        TEXT_COPY(gpu->identity.name, before.name);
-
+    merge_identity(&gpu->identity, identity);
+    gpu->opens++;
     gpu->index = (int)index;
     gpu->is_listed = true;
     gpu->numa_node = platform_numa_node(intake->platform, gpu->identity.pci);
@@ -146,15 +94,15 @@ static void take_poll(struct intake *intake, const struct message *message, int6
 {
     struct gpu *gpu = &intake->node->gpus[intake->position[message->index]];
     gpu->polls++;
+    gpu->slowest_call_ms = (int64_t)(message->poll.latency.longest_us / 1000);
+    latency_add(&intake->node->driver.latency, &message->poll.latency);
     intake->reported |= BIT(message->index);
 
     if (message->poll.failure == FAILURE_NONE) {
         gpu->failure = (struct failure){0};
         intake->answered |= BIT(message->index);
     } else {
-        gpu->failure.kind = message->poll.failure;
-        gpu->failure.streak++;
-        describe_call(&gpu->failure, message->poll.result);
+        note_failure(&gpu->failure, message->poll.failure, message->poll.result);
     }
     gpu->readings = message->poll.readings;
     if (message->poll.failure == FAILURE_NONE || gpu->readings.known)
@@ -204,9 +152,10 @@ bool intake_apply(struct intake *intake, const struct message *message, int64_t 
 
     bool is_open = intake->opened & BIT(message->index);
     if (message->type == MESSAGE_OPEN_FAILED && !is_open) {
-        struct failure failure = {FAILURE_NO_ANSWER, 1};
-        describe_call(&failure, message->open_failed);
-        fail_to_open(intake, message->index, &failure);
+        note_failure(&intake->node->slots[message->index].open_failure,
+                     nvml_failure_kind(message->open_failed.code) ?: FAILURE_NO_ANSWER,
+                     message->open_failed);
+        intake->reported |= BIT(message->index);
     } else if (message->type == MESSAGE_IDENTITY && !is_open) {
         take_identity(intake, message->index, &message->identity);
     } else if (message->type == MESSAGE_POLL && is_open) {
@@ -229,5 +178,13 @@ void intake_settle(struct intake *intake)
     FOR_EACH_BIT(position, node->known & ~listed)
         node->gpus[position].is_listed = false;
     node->has_inventory = true;
-    set_working(&node->driver, DRIVER_READY);
+}
+
+const struct failure *intake_failure(const struct intake *intake, unsigned index)
+{
+    static const struct failure none;
+    if (!(intake->reported & BIT(index)))
+        return &none;
+    return intake->opened & BIT(index) ? &intake->node->gpus[intake->position[index]].failure
+                                       : &intake->node->slots[index].open_failure;
 }

@@ -22,3 +22,6 @@ bool intake_apply(struct intake *intake, const struct message *message, int64_t 
 
 /* Closes the inventory: a GPU that this probe has not opened by now is not listed. */
 void intake_settle(struct intake *intake);
+
+/* How the last poll of an index, or attempt to open it, went with this probe. */
+const struct failure *intake_failure(const struct intake *intake, unsigned index);

@@ -61,3 +61,18 @@ bool nvml_is_unsupported(nvmlReturn_t code)
            code == NVML_ERROR_NO_DATA || code == NVML_ERROR_ARGUMENT_VERSION_MISMATCH ||
            code == NVML_ERROR_DEPRECATED;
 }
+
+enum failure_kind nvml_failure_kind(nvmlReturn_t code)
+{
+    switch (code) {
+    case NVML_ERROR_GPU_IS_LOST:
+        return FAILURE_LOST;
+    case NVML_ERROR_INSUFFICIENT_POWER:
+    case NVML_ERROR_IRQ_ISSUE:
+        return FAILURE_HARDWARE;
+    case NVML_ERROR_RESET_REQUIRED:
+        return FAILURE_RESET_REQUIRED;
+    default:
+        return code == NVML_SUCCESS || nvml_is_unsupported(code) ? FAILURE_NONE : FAILURE_NO_ANSWER;
+    }
+}

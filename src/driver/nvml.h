@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "driver/nvml_abi.h"
+#include "node/node.h"
 
 #define NVML_LIBRARY "libnvidia-ml.so.1"
 
@@ -21,3 +22,5 @@ struct short_text nvml_code_name(unsigned code);
 
 /* The driver or this GPU lacks the feature, which says nothing about health. */
 bool nvml_is_unsupported(nvmlReturn_t code);
+
+enum failure_kind nvml_failure_kind(nvmlReturn_t code);

@@ -49,6 +49,13 @@ int platform_numa_node(const struct platform *platform, struct pci_address addre
     return is_known ? (int)number : -1;
 }
 
+void platform_read_boot_id(const struct platform *platform, struct kernel *kernel)
+{
+    file_read_line(kernel->boot_id, sizeof(kernel->boot_id), "%s/sys/kernel/random/boot_id",
+                   platform->proc_root);
+    TEXT_CLEAN(kernel->boot_id);
+}
+
 bool platform_has_module(const struct platform *platform)
 {
     return file_exists("%s/driver/nvidia/version", platform->proc_root);

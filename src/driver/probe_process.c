@@ -38,7 +38,7 @@ static void read_messages(struct probe_process *probe, unsigned most)
             log_warn("probe sent nonsense", "cause", err.text, "next", "start another");
             probe_process_kill(probe);
         } else {
-            probe->spec.on_message(probe, &message, probe->spec.context);
+            probe->spec.on_message(&message, probe->spec.context);
         }
     }
 }
@@ -58,7 +58,7 @@ static void on_child_exit(int status, void *context)
         TEXT_FORMAT(how, "exit status %d", WEXITSTATUS(status));
     read_messages(probe, UINT_MAX);
     probe_process_kill(probe);
-    probe->spec.on_exit(probe, how, probe->spec.context);
+    probe->spec.on_exit(how, probe->spec.context);
 }
 
 /* Returns its descriptor. It is sealed, as a file cut short would crash us on the next look. */

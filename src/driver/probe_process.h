@@ -11,9 +11,9 @@ struct probe_spec {
     bool keeps_stderr;
     bool is_left_out[LANE_COUNT];
     /* Has passed message_check. A probe that sends one that does not is killed. */
-    void (*on_message)(struct probe_process *probe, const struct message *message, void *context);
+    void (*on_message)(const struct message *message, void *context);
     /* It has been reaped, and all its messages delivered. May free the probe. */
-    void (*on_exit)(struct probe_process *probe, const char *how, void *context);
+    void (*on_exit)(const char *how, void *context);
     void *context;
 };
 

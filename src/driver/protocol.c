@@ -2,12 +2,6 @@
 
 #include <errno.h>
 
-bool uuid_is_usable(const char *uuid)
-{
-    size_t length = strspn(uuid, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-");
-    return length > 0 && length < GPU_UUID_BYTES && uuid[length] == '\0';
-}
-
 static bool paths_are_sound(const struct message *message)
 {
     for (unsigned i = 0; i < NODE_MAX_GPUS; i++) {
@@ -28,6 +22,9 @@ static bool body_is_sound(struct message *message)
     case MESSAGE_IDENTITY:
         TEXT_CLEAN(message->identity.uuid);
         TEXT_CLEAN(message->identity.name);
+        TEXT_CLEAN(message->identity.serial);
+        TEXT_CLEAN(message->identity.part_number);
+        TEXT_CLEAN(message->identity.vbios);
         return uuid_is_usable(message->identity.uuid) && message->identity.minor >= -1;
     case MESSAGE_POLL:
         return message->poll.failure <= FAILURE_LOST &&

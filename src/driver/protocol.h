@@ -71,6 +71,7 @@ struct message {
             struct readings readings;
             uint32_t failure; /* enum failure_kind */
             struct call_result result;
+            struct latency latency; /* Of the lane's calls since its last poll. */
         } poll;
         struct gpu_links links;
         struct {
@@ -86,6 +87,3 @@ struct message {
 
 /* Checks every number that is used as an index or a count, and cleans every string. */
 int message_check(struct message *message, size_t size, struct error *err);
-
-/* Whether it is fit to be a device ID, and to go in an environment variable or a file name. */
-bool uuid_is_usable(const char *uuid);

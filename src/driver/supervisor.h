@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver/platform.h"
+#include "driver/timing.h"
 
 #include <event2/event.h>
 
@@ -9,7 +10,8 @@ struct supervisor;
 
 struct supervisor_spec {
     struct platform platform;
-    int64_t poll_interval_ms, startup_timeout_ms, hang_timeout_ms;
+    struct driver_timing timing;
+    unsigned expected_gpus;
     bool shows_probe_errors; /* The probe shares our stderr, and so holds it open if stuck. */
     void (*on_event)(const struct gpu_event *event, void *context);
     /* The facts have changed, or time has passed. Follows each batch of events too. */
@@ -17,8 +19,13 @@ struct supervisor_spec {
     void *context;
 };
 
+/* It leaves the driver alone until supervisor_resume. */
 struct supervisor *supervisor_new(struct event_base *base, const struct supervisor_spec *spec,
                                   struct node *node);
 
 /* Kills the probes, and does not wait for them. */
 void supervisor_free(struct supervisor *supervisor);
+
+/* Kills the probes and starts no more. They have let go once the driver's probe_count is 0. */
+void supervisor_release(struct supervisor *supervisor);
+void supervisor_resume(struct supervisor *supervisor);

@@ -1,39 +1,28 @@
 #include "health/finding.h"
 
+const struct finding *findings_get(const struct findings *findings, enum reason reason)
+{
+    return findings->standing & BIT(reason) ? &findings->by_reason[reason] : NULL;
+}
+
+uint64_t findings_fencing(const struct findings *findings)
+{
+    uint64_t mask = 0;
+    FOR_EACH_BIT(reason, findings->standing)
+        mask |= findings->by_reason[reason].verdict.severity == SEVERITY_FENCE ? BIT(reason) : 0;
+    return mask;
+}
+
+uint64_t findings_faults(const struct findings *findings, enum blame blame)
+{
+    uint64_t mask = 0;
+    FOR_EACH_BIT(reason, findings_fencing(findings))
+        mask |= reasons[reason].blame == blame ? BIT(reason) : 0;
+    return mask;
+}
+
 const struct finding *findings_fence(const struct findings *findings)
 {
-    FOR_EACH_BIT(reason, findings->standing) {
-        if (findings->by_reason[reason].verdict.severity == SEVERITY_FENCE)
-            return &findings->by_reason[reason];
-    }
-    return NULL;
-}
-
-const char *reason_name(enum reason reason)
-{
-    static const char *const names[REASON_COUNT] = {
-        [REASON_UNCORRECTABLE_ECC] = "UncorrectableEcc",
-        [REASON_GPU_LOST] = "GpuLost",
-        [REASON_FATAL_XID] = "FatalXid",
-        [REASON_RESET_REQUIRED] = "ResetRequired",
-        [REASON_DRIVER_HUNG] = "DriverHung",
-        [REASON_DRIVER_CRASHED] = "DriverCrashed",
-        [REASON_GPU_UNRESPONSIVE] = "GpuUnresponsive",
-        [REASON_GPU_MISSING] = "GpuMissing",
-        [REASON_DRIVER_UNAVAILABLE] = "DriverUnavailable",
-        [REASON_HEALTH_UNREADABLE] = "HealthUnreadable",
-        [REASON_EVENTS_UNAVAILABLE] = "EventsUnavailable",
-        [REASON_TOPOLOGY_UNKNOWN] = "TopologyUnknown",
-    };
-    return names[reason];
-}
-
-const char *severity_name(enum severity severity)
-{
-    return (const char *const[]){"note", "warn", "fence"}[severity];
-}
-
-const char *remedy_name(enum remedy remedy)
-{
-    return (const char *const[]){"none", "reset", "reboot", "replace"}[remedy];
+    uint64_t mask = findings_fencing(findings);
+    return mask ? &findings->by_reason[__builtin_ctzll(mask)] : NULL;
 }

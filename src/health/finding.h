@@ -1,40 +1,36 @@
 /* A finding is something wrong, with a reason, its evidence, a time and a remedy. */
 #pragma once
 
-#include "base/util.h"
+#include "health/reason.h"
 
-/* When several findings fence a GPU, the first here is given as the cause. */
-enum reason {
-    REASON_UNCORRECTABLE_ECC,
-    REASON_GPU_LOST,
-    REASON_FATAL_XID,
-    REASON_RESET_REQUIRED,
-    REASON_DRIVER_HUNG,
-    REASON_DRIVER_CRASHED,
-    REASON_GPU_UNRESPONSIVE,
-    REASON_GPU_MISSING,
-    REASON_DRIVER_UNAVAILABLE,
-    REASON_HEALTH_UNREADABLE,
-    REASON_EVENTS_UNAVAILABLE,
-    REASON_TOPOLOGY_UNKNOWN,
-    REASON_COUNT
+/* State that a fault leaves behind and a repair takes away. */
+enum sign {
+    SIGN_RESET_ASKED,
+    SIGN_REBOOT_ASKED,
+    SIGN_REPAIR_PENDING,
+    SIGN_VOLATILE_ECC,
+    SIGN_REFUSES_QUERIES, /* With RESET_REQUIRED. */
+    SIGN_LOST,
+    SIGN_COUNT
 };
 
-/* Both mildest first. */
-enum severity { SEVERITY_NOTE, SEVERITY_WARN, SEVERITY_FENCE };
-enum remedy { REMEDY_NONE, REMEDY_RESET, REMEDY_REBOOT, REMEDY_REPLACE };
-
-struct verdict {
-    enum reason reason;
-    enum severity severity;
-    enum remedy remedy;
+/* A finding that rests on state clears when that state reads well. One that rests on an event has
+ * nothing to read, so it is latched: it stands until there is evidence of a repair. */
+struct latch {
+    bool is_set;
+    bool is_undated; /* As in struct gpu_event. */
+    int64_t poll;    /* The GPU's count of polls at the latest event. */
+    uint64_t signs;  /* Those seen since. Their going away is the evidence. */
 };
+
+enum { LATCH_LONG_AGO = -2 }; /* As `poll`: every poll of this process began after the event. */
 
 struct finding {
     struct verdict verdict;
     int64_t since_wall_ms;
     unsigned xid; /* 0 if none. */
-    char evidence[512];
+    struct latch latch;
+    char evidence[400];
 };
 
 /* Those of one GPU, or of the node: at most one for each reason. */
@@ -43,10 +39,14 @@ struct findings {
     struct finding by_reason[REASON_COUNT];
 };
 
-/* The one that fences, or NULL. */
-const struct finding *findings_fence(const struct findings *findings);
+/* NULL if it does not stand. */
+const struct finding *findings_get(const struct findings *findings, enum reason reason);
 
-/* Static text. The names are metric labels, and promised to stay. */
-const char *reason_name(enum reason reason);
-const char *severity_name(enum severity severity);
-const char *remedy_name(enum remedy remedy);
+/* A mask of the reasons that fence. */
+uint64_t findings_fencing(const struct findings *findings);
+
+/* Those of them with that blame. */
+uint64_t findings_faults(const struct findings *findings, enum blame blame);
+
+/* The first that fences, or NULL. */
+const struct finding *findings_fence(const struct findings *findings);

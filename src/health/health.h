@@ -2,6 +2,8 @@
 #pragma once
 
 #include "health/finding.h"
+#include "health/history.h"
+#include "health/policy.h"
 #include "node/node.h"
 
 enum { HEALTH_NODE = -1 }; /* In place of a GPU's position. */
@@ -11,35 +13,121 @@ struct moment {
 };
 
 struct health_limits {
-    int64_t poll_interval_ms, startup_timeout_ms, hang_timeout_ms;
+    int64_t poll_interval_ms, startup_timeout_ms, hang_timeout_ms, hang_warning_ms;
+    int64_t probation_ms, relapse_window_ms;
+    unsigned max_relapses, expected_gpus;
 };
 
-enum change_kind { CHANGE_RAISED, CHANGE_CLEARED };
+enum { RECORD_MAX_XIDS = 32 };
 
-struct health_change {
-    enum change_kind kind;
+struct xid_tally {
+    unsigned xid; /* 0 in the last place, which counts all that have none of their own. */
+    uint64_t count;
+    int balance; /* How many more the events have brought of late than the kernel log has. */
+    int64_t seen_ms, told_ms;
+};
+
+/* The start of the span over which a counter's rise is judged. */
+struct rate_window {
+    bool is_open;
+    int64_t start_poll, start_ms;
+    uint64_t start_value;
+};
+
+enum trend { TREND_SLOWDOWN, TREND_HEAT, TREND_NARROW_PCIE, TREND_UNREADABLE, TREND_COUNT };
+
+/* What is stored about a GPU, besides its findings and history. */
+struct memory {
+    bool is_faulty;         /* It is owed a probation. */
+    bool is_at_fault;       /* For a fault of its own. */
+    int64_t mended_wall_ms; /* When its own faults last cleared; 0 if never. */
+    unsigned relapses;
+    unsigned fault_xid, mended_xid; /* Of the kind whose repeat condemns it: now, and last time. */
+    int64_t probation_ends_ms;
+    uint64_t waived; /* Reasons that an operator has overruled, until they clear. */
+
+    uint64_t excused_ecc_errors; /* Of the volatile count: contained, or overruled. */
+    bool had_persistence_mode;   /* When that count was last above 0. */
+    uint64_t nvlinks_seen_up;
+    uint64_t retired_pages; /* For double-bit errors, at the start of a week. */
+    int64_t retired_pages_wall_ms;
+};
+
+struct gpu_record {
+    struct memory memory;
+    bool is_new_boot, was_fenced;
+    int64_t reviewed_polls;
+    int64_t contained_until_poll; /* Until then, a rise of the volatile count is Xid 94's. */
+    int64_t counter_raised_ms;
+    unsigned opens_with_errors;   /* The GPU's `opens` when that count was last above 0. */
+    uint16_t trends[TREND_COUNT]; /* A bit for each of the last good reads, set if it was bad. */
+    struct rate_window pcie_replays, crc_errors, recoveries;
+    unsigned xid_count;
+    struct xid_tally xids[RECORD_MAX_XIDS];
+
+    struct findings findings;
+    struct history history;
+};
+
+struct health_news {
     int gpu; /* A position, or HEALTH_NODE. */
-    const struct finding *finding;
+    enum happening happening;
+    struct verdict verdict; /* If a finding was raised or cleared. */
+    unsigned xid;
+    const char *text;
 };
 
+/* How soon what has changed must be stored. */
+enum unsaved { UNSAVED_NOTHING, UNSAVED_DETAILS, UNSAVED_FENCES };
+
+/* Starts as zeros, but for the first group. */
 struct health {
     const struct node *node;
+    const struct policy *policy;
     struct health_limits limits;
-    void (*on_change)(const struct health_change *change, void *context);
+    void (*on_news)(const struct health_news *news, void *context);
     void *context;
 
-    struct moment moment; /* Of the last call. */
+    struct moment moment; /* The owner sets it before each call that changes anything. */
+    enum unsaved unsaved; /* The owner resets it. */
+    char driver_version[32];
+    int64_t all_stuck_ms, sxid_ms;
     struct findings of_node;
-    struct findings of_gpu[NODE_MAX_GPUS];
+    struct history node_history;
+    struct gpu_record records[NODE_MAX_GPUS];
 };
 
-void health_witness(struct health *health, const struct gpu_event *event, struct moment moment);
+void health_witness(struct health *health, const struct gpu_event *event);
 
-/* Brings the findings into line with the facts. */
-void health_review(struct health *health, struct moment moment);
+/* Call before the events of a newly opened driver are witnessed. */
+void health_notice_reload(struct health *health);
 
-/* Why a GPU is fenced, for a fault of its own or of the whole node; NULL if it is not. */
+/* Both bring the findings into line with the facts. The GPUs' turn comes only once the inventory is
+ * complete and the kernel log replayed. */
+void health_review_driver(struct health *health);
+void health_review_gpus(struct health *health);
+
+/* Keeps a finding of the node's for as long as `problem` is not empty. */
+void health_report(struct health *health, enum reason reason, const char *problem);
+
+/* For a record just read from the store: drops what a reboot or the present policy has ended. */
+void health_restore(struct health *health, unsigned gpu, bool has_rebooted);
+
+/* Before its position is freed. */
+void health_retire(struct health *health, unsigned gpu, const char *why);
+
+/* Adds an operator's act to the history. */
+void health_note_operator(struct health *health, int gpu, const char *text);
+void health_fence_by_hand(struct health *health, unsigned gpu, const char *why);
+
+/* Without `force`, it changes nothing while a fault stands. */
+int health_unfence(struct health *health, unsigned gpu, bool force, struct error *err);
+
+/* Why a GPU is fenced, for a finding of its own or of the node's; NULL if it is not. */
 const struct finding *health_fence(const struct health *health, unsigned gpu);
+
+/* How long its present or next probation is. */
+int64_t health_probation_ms(const struct health *health, unsigned gpu);
 
 /* Its readings are too old to pass for the present. */
 bool health_is_stale(const struct health *health, unsigned gpu);

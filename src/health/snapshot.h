@@ -8,6 +8,7 @@ struct snapshot {
     const struct node *node;
     const struct health *health;
     const char *source; /* "agent", or "driver" when a command has asked the driver itself. */
+    bool is_complete;   /* The GPUs here are all there are, and every witness has been heard. */
     bool is_ready;
     char state[640]; /* What the agent is doing or waiting for, as a sentence. */
     uint64_t registrations;

@@ -1,14 +1,28 @@
-/* What an Xid error means for the GPU that reported it. Pure: no I/O, no clock. */
+/* What an Xid error means for the GPU that reported it, by default. Pure: no I/O, no clock. */
 #pragma once
 
-#include "health/finding.h"
+#include "health/reason.h"
 
-struct xid_rule {
-    unsigned xid;
-    struct verdict verdict;
-    const char *meaning;
+enum {
+    XID_DOUBLE_BIT_ECC = 48,
+    XID_CONTAINED_ECC = 94,
+    XID_RECOVERY_ACTION = 154,
+    XID_MAX = 999, /* NVML's number for an Xid that it does not know. */
 };
 
-/* NULL unless the Xid is fatal. New drivers bring new codes, and fencing on those would let an
- * upgrade empty a cluster. */
-const struct xid_rule *xid_find_fatal(unsigned xid);
+enum xid_trait {
+    XID_PLAIN,
+    XID_FATAL_IF_SAID,     /* Its log line says Fatal or Nonfatal. Only the first is a fault. */
+    XID_REPLACE_ON_REPEAT, /* If it comes back after a repair, the hardware is bad. */
+};
+
+struct xid_rule {
+    unsigned first, last;
+    struct verdict verdict;
+    const char *meaning;
+    enum xid_trait trait;
+};
+
+/* Never NULL. */
+const struct xid_rule *xid_rule(unsigned xid);
+bool xid_is_known(unsigned xid);

@@ -8,7 +8,6 @@
 #include "kubelet/service.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 
 enum {
     /* For Register and then ListAndWatch to come. Inside Register the kubelet may dial for 10 s. */
@@ -31,7 +30,7 @@ struct plugin {
     bool server_was_registered;
     struct grpc_client *client;
     struct grpc_call *kubelet_stream;
-    struct stat kubelet_file; /* As last seen; zeros if it was not there. */
+    struct file_mark kubelet_file;
 
     char problem[512];
     uint64_t registrations;
@@ -115,12 +114,9 @@ static int open_server(struct plugin *plugin, struct error *err)
 /* Returns true if the kubelet's socket is not the one that we saw last. */
 static bool look_at_kubelet(struct plugin *plugin)
 {
-    struct stat before = plugin->kubelet_file, *now = &plugin->kubelet_file;
-    if (stat(plugin->kubelet_path, now) < 0)
-        *now = (struct stat){0};
-    /* A new file often gets the old one's inode. A socket's mtime is the time of its bind. */
-    return now->st_ino != before.st_ino || now->st_mtim.tv_sec != before.st_mtim.tv_sec ||
-           now->st_mtim.tv_nsec != before.st_mtim.tv_nsec;
+    struct file_mark before = plugin->kubelet_file;
+    plugin->kubelet_file = file_mark(plugin->kubelet_path);
+    return !file_mark_equal(before, plugin->kubelet_file);
 }
 
 static void attempt(void *context)
@@ -167,7 +163,7 @@ static void attempt(void *context)
 
 void plugin_check(struct plugin *plugin)
 {
-    bool has_new_kubelet = look_at_kubelet(plugin) && plugin->kubelet_file.st_ino;
+    bool has_new_kubelet = look_at_kubelet(plugin) && plugin->kubelet_file.inode;
     if (has_new_kubelet)
         plugin->backoff_ms = FIRST_BACKOFF_MS;
     if (has_new_kubelet ||
@@ -185,7 +181,7 @@ void plugin_refresh(struct plugin *plugin, bool offer_has_changed)
 struct plugin_status plugin_status(const struct plugin *plugin)
 {
     return (struct plugin_status){
-        .has_kubelet = plugin->kubelet_file.st_ino != 0,
+        .has_kubelet = plugin->kubelet_file.inode != 0,
         .is_streaming = plugin->phase == PHASE_STREAMING,
         .problem = plugin->problem,
         .registrations = plugin->registrations,

@@ -156,8 +156,8 @@ static int fill_grant(struct grant *grant, const struct service *service,
                              request->device_ids[i]);
         if (device->fenced_for)
             return error_set(err, -GRPC_FAILED_PRECONDITION,
-                             "device %s is fenced for %s; see \"gpuwarden status\" on the node",
-                             device->id, device->fenced_for);
+                             "device %s is fenced for %s; see \"gpuwarden explain %s\" on the node",
+                             device->id, device->fenced_for, device->id);
         devices[i] = device;
     }
 

@@ -33,7 +33,7 @@ static void render_findings_of(struct exposition *out, const struct findings *fi
                                const char *uuid)
 {
     FOR_EACH_BIT(reason, findings->standing)
-        exposition_sample(out, 1, "uuid", uuid, "reason", reason_name(reason));
+        exposition_sample(out, 1, "uuid", uuid, "reason", reasons[reason].name);
 }
 
 static void render_health(struct exposition *out, const struct snapshot *snapshot)
@@ -52,18 +52,67 @@ static void render_health(struct exposition *out, const struct snapshot *snapsho
     }
 
     exposition_begin(out, GAUGE("gpu_fenced", "1 if new pods are kept off the GPU."));
-    FOR_EACH_BIT(i, node->known)
-        exposition_sample(out, health_fence(snapshot->health, i) != NULL, "uuid",
-                          node->gpus[i].identity.uuid);
+    FOR_EACH_BIT(i, node->known) {
+        bool is_fenced = health_fence(snapshot->health, i);
+        if (is_fenced || snapshot->is_complete)
+            exposition_sample(out, is_fenced, "uuid", node->gpus[i].identity.uuid);
+    }
 
     exposition_begin(out, GAUGE("finding", "1 for each thing wrong. The node's have no uuid."));
     render_findings_of(out, &snapshot->health->of_node, "");
     FOR_EACH_BIT(i, node->known)
-        render_findings_of(out, &snapshot->health->of_gpu[i], node->gpus[i].identity.uuid);
+        render_findings_of(out, &snapshot->health->records[i].findings,
+                           node->gpus[i].identity.uuid);
 
     exposition_begin(out, COUNTER("polls_total", "Polls of the GPU that have ended, well or not."));
     FOR_EACH_BIT(i, node->known)
         exposition_sample(out, node->gpus[i].polls, "uuid", node->gpus[i].identity.uuid);
+
+    exposition_begin(out, GAUGE("gpu_stale", "1 if the GPU's readings are too old to be given."));
+    FOR_EACH_BIT(i, node->known)
+        exposition_sample(out, health_is_stale(snapshot->health, i), "uuid",
+                          node->gpus[i].identity.uuid);
+
+    exposition_begin(out, GAUGE("gpu_relapses", "Faults running that came soon after a repair."));
+    FOR_EACH_BIT(i, node->known)
+        exposition_sample(out, snapshot->health->records[i].memory.relapses, "uuid",
+                          node->gpus[i].identity.uuid);
+
+    exposition_begin(out, COUNTER("xid_errors_total", "Xids, each once however it was seen."));
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu_record *record = &snapshot->health->records[i];
+        for (const struct xid_tally *tally = record->xids; tally < record->xids + record->xid_count;
+             tally++)
+            exposition_sample(out, tally->count, "uuid", node->gpus[i].identity.uuid, "xid",
+                              tally->xid ? text_int(tally->xid).text : "other");
+    }
+}
+
+static void render_calls(struct exposition *out, const struct node *node)
+{
+    static const struct family durations = {"gpuwarden_driver_call_duration_seconds", "histogram",
+                                            "How long the driver's calls about GPUs have taken."};
+
+    const struct latency *latency = &node->driver.latency;
+    uint64_t count = 0;
+    exposition_begin(out, &durations);
+    for (unsigned i = 0; i <= LATENCY_BOUNDS; i++) {
+        char bound[16] = "+Inf";
+        if (i < LATENCY_BOUNDS)
+            TEXT_FORMAT(bound, "%g", latency_bounds_ms[i] / 1e3);
+        count += latency->counts[i];
+        exposition_write(out, "_bucket", count, (const char *[]){"le", bound, NULL});
+    }
+    exposition_write(out, "_sum", latency->total_us / 1e6, (const char *[]){NULL});
+    exposition_write(out, "_count", count, (const char *[]){NULL});
+
+    exposition_begin(
+        out, GAUGE("driver_call_pending_seconds", "How long the call in progress has taken."));
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu_slot *slot = node_slot_of(node, &node->gpus[i]);
+        exposition_sample(out, slot ? slot->pending.waited_ms / 1e3 : 0, "uuid",
+                          node->gpus[i].identity.uuid);
+    }
 }
 
 /* Rows of one family stand together, and only the first names it. */
@@ -120,5 +169,6 @@ void metrics_render(const struct snapshot *snapshot, struct evbuffer *out)
     struct exposition exposition = {out};
     render_agent(&exposition, snapshot);
     render_health(&exposition, snapshot);
+    render_calls(&exposition, snapshot->node);
     render_readings(&exposition, snapshot);
 }

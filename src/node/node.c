@@ -1,5 +1,16 @@
 #include "node/node.h"
 
+#include <ctype.h>
+#include <errno.h>
+
+enum { UUID_MIN_PREFIX_CHARS = 4 };
+
+bool uuid_is_usable(const char *uuid)
+{
+    size_t length = strspn(uuid, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-");
+    return length > 0 && length < GPU_UUID_BYTES && uuid[length] == '\0';
+}
+
 int node_find_uuid(const struct node *node, const char *uuid)
 {
     FOR_EACH_BIT(i, node->known) {
@@ -16,6 +27,76 @@ int node_find_index(const struct node *node, unsigned index)
             return (int)i;
     }
     return -1;
+}
+
+int node_find_address(const struct node *node, struct pci_address address)
+{
+    int found = -1;
+    FOR_EACH_BIT(i, node->known) {
+        if (pci_equal(node->gpus[i].identity.pci, address) &&
+            (found < 0 || node->gpus[i].is_listed))
+            found = (int)i;
+    }
+    return found;
+}
+
+static bool uuid_starts_with(const char *uuid, const char *start)
+{
+    size_t length = strlen(start);
+    return length >= UUID_MIN_PREFIX_CHARS &&
+           (strncasecmp(uuid, start, length) == 0 ||
+            strncasecmp(text_after(uuid, "GPU-") ?: "", start, length) == 0);
+}
+
+int node_resolve(const struct node *node, const char *name, struct error *err)
+{
+    struct pci_address address;
+    const char *rest = pci_parse(name, &address);
+    uint64_t index, matches = 0, listed = 0;
+    bool is_index = text_to_uint(strncasecmp(name, "gpu", 3) ? name : name + 3, 999, &index) &&
+                    !(isdigit((unsigned char)*name) && strlen(name) >= UUID_MIN_PREFIX_CHARS);
+
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu *gpu = &node->gpus[i];
+        if (strcasecmp(gpu->identity.uuid, name) == 0)
+            return (int)i;
+        if (is_index         ? gpu->index == (int)index
+            : rest && !*rest ? pci_equal(gpu->identity.pci, address)
+                             : uuid_starts_with(gpu->identity.uuid, name))
+            matches |= BIT(i);
+        listed |= gpu->is_listed ? BIT(i) : 0;
+    }
+    /* A missing GPU's index passes to another. */
+    if (is_index && (matches & listed))
+        matches &= listed;
+
+    if (bit_count(matches) > 1)
+        return error_set(err, -EINVAL, "\"%.80s\" fits %u GPUs; give the whole UUID", name,
+                         bit_count(matches));
+    if (!matches)
+        return error_set(
+            err, -ENODEV,
+            "no GPU is called \"%.80s\"; give the index, UUID or bus address of one of "
+            "the %u that \"gpuwarden status\" lists",
+            name, bit_count(node->known));
+    return __builtin_ctzll(matches);
+}
+
+void node_remove_gpu(struct node *node, unsigned position)
+{
+    node->known &= ~BIT(position);
+    FOR_EACH_BIT(i, node->known)
+        node->gpus[i].pcie_paths[position] = PCIE_UNKNOWN;
+    node->layout_version++;
+}
+
+const char *node_complaint(const struct node *node, struct pci_address address)
+{
+    for (unsigned i = 0; i < KERNEL_MAX_COMPLAINTS; i++) {
+        if (pci_equal(node->kernel.complaints[i].address, address))
+            return node->kernel.complaints[i].line;
+    }
+    return "";
 }
 
 int node_add_gpu(struct node *node, const char *uuid)

@@ -4,6 +4,7 @@
  * is reopened. Its *position* in node->gpus follows the UUID, and is what masks of GPUs use. */
 #pragma once
 
+#include "node/latency.h"
 #include "node/pci.h"
 #include "node/readings.h"
 
@@ -16,7 +17,7 @@ enum {
 
 struct gpu_identity {
     char uuid[GPU_UUID_BYTES];
-    char name[96]; /* Empty if unknown. */
+    char name[96], serial[32], part_number[80], vbios[32]; /* Each empty if unknown. */
     struct pci_address pci;
     int minor; /* Of /dev/nvidiaN; -1 if there is none. */
 };
@@ -45,12 +46,14 @@ enum failure_kind {
     FAILURE_NONE,
     FAILURE_NO_ANSWER, /* Every query failed, with a code that gives no verdict. */
     FAILURE_RESET_REQUIRED,
+    FAILURE_HARDWARE, /* Power cables or interrupts. */
     FAILURE_LOST,
 };
 
 struct failure {
     enum failure_kind kind;
     unsigned streak; /* Polls running that ended this way. */
+    unsigned code;   /* NVML's */
     char text[96];   /* "nvmlDeviceGetUUID returned GPU_IS_LOST" */
 };
 
@@ -69,7 +72,9 @@ struct gpu {
 
     struct readings readings;
     int64_t read_at_ms;
-    uint64_t polls;
+    int64_t polls;
+    int64_t slowest_call_ms; /* In the last poll. */
+    unsigned opens;          /* Rises with each probe that takes hold of it. */
     struct failure failure;
 
     struct gpu_links links;
@@ -91,17 +96,21 @@ enum driver_state {
     DRIVER_NO_GPUS,
     DRIVER_MISMATCH,
     DRIVER_NO_ACCESS,
+    DRIVER_RELEASED,
     DRIVER_FAILED,
 };
 
 struct driver {
     enum driver_state state;
-    char problem[512]; /* What is missing and the cure, unless starting or ready. */
+    bool is_released; /* By the operator. After a resume, the state lags until the GPUs are read. */
+    char problem[400]; /* What is missing and the cure, unless starting or ready. */
     char version[32];
     int cuda_version;                              /* 12020 is 12.2; 0 if unknown. */
     struct pending_call pending;                   /* One that concerns no single GPU. */
     char events_problem[96], topology_problem[96]; /* Empty while those are being read. */
     uint64_t probe_starts;
+    unsigned probe_count; /* Our processes that may hold the driver open, dying ones included. */
+    struct latency latency;
 };
 
 /* The NVIDIA GPUs on the PCI bus, whether or not the driver knows them. */
@@ -110,7 +119,22 @@ struct bus {
     struct pci_address gpus[NODE_MAX_GPUS];
 };
 
+enum { KERNEL_LINE_BYTES = 256, KERNEL_MAX_RECENT_LINES = 32, KERNEL_MAX_COMPLAINTS = 8 };
+
+struct kernel {
+    char boot_id[40];  /* Empty if unknown. */
+    char problem[160]; /* Why its log cannot be read. */
+    uint64_t cursor;   /* The sequence number of the first record of the log not yet acted on. */
+    uint64_t line_count;
+    char recent_lines[KERNEL_MAX_RECENT_LINES][KERNEL_LINE_BYTES]; /* The driver's; a ring. */
+    struct complaint {
+        struct pci_address address;
+        char line[KERNEL_LINE_BYTES];
+    } complaints[KERNEL_MAX_COMPLAINTS]; /* About GPUs that the driver could not bring up. */
+};
+
 struct node {
+    struct kernel kernel;
     struct driver driver;
     struct bus bus;
     /* Every index has answered, failed or run out of time, so the GPUs here are all there are. */
@@ -122,19 +146,45 @@ struct node {
     struct gpu gpus[NODE_MAX_GPUS];
 };
 
-enum gpu_event_kind { GPU_EVENT_XID, GPU_EVENT_DOUBLE_BIT_ECC };
+enum gpu_event_kind {
+    GPU_EVENT_XID,
+    GPU_EVENT_DOUBLE_BIT_ECC,
+    GPU_EVENT_FELL_OFF_BUS,
+    GPU_EVENT_SXID, /* This and the next concern no one GPU. */
+    GPU_EVENT_DRIVER_LOADED,
+};
 
 /* Something that happened once, as opposed to state that can be read again. */
 struct gpu_event {
     enum gpu_event_kind kind;
     unsigned gpu; /* Its position. */
     unsigned xid;
+
+    /* The rest comes only from the kernel log. */
+    const char *line;
+    bool says_fatal;
+    unsigned recovery_action; /* For Xid 154. */
+    bool is_replayed;         /* It is from before the agent started. */
+    bool is_undated;          /* Replayed, and perhaps older than the faults that we remember. */
 };
+
+/* Whether it is fit to be a device ID, and to go in an environment variable or a file name. */
+bool uuid_is_usable(const char *uuid);
 
 /* Each returns a position, or -1. */
 int node_find_uuid(const struct node *node, const char *uuid);
-int node_find_index(const struct node *node, unsigned index); /* Among the listed. */
-int node_add_gpu(struct node *node, const char *uuid);        /* -1 if the node is full. */
+int node_find_index(const struct node *node, unsigned index);               /* Among the listed. */
+int node_find_address(const struct node *node, struct pci_address address); /* The listed first. */
+int node_add_gpu(struct node *node, const char *uuid); /* -1 if the node is full. */
+
+/* As a person names it: by index, by UUID or the start of one, or by bus address. Returns a
+ * position or a negative errno. */
+int node_resolve(const struct node *node, const char *name, struct error *err);
+
+void node_remove_gpu(struct node *node, unsigned position);
+
+/* The kernel's last word on a GPU that the driver could not bring up, or "". */
+const char *node_complaint(const struct node *node, struct pci_address address);
 
 /* The slot that speaks for a GPU: its own, or the one it last had if no other has taken that. */
 const struct gpu_slot *node_slot_of(const struct node *node, const struct gpu *gpu);

@@ -15,8 +15,49 @@ enum reading {
     READING_ECC_UNCORRECTED_VOLATILE,
     READING_ECC_CORRECTED_AGGREGATE,
     READING_ECC_UNCORRECTED_AGGREGATE,
+    READING_ECC_UNCORRECTED_VOLATILE_SRAM,
+    READING_RECOVERY_ACTION, /* enum recovery_action, or a newer number */
+    READING_RETIRED_PAGES_SINGLE_BIT,
+    READING_RETIRED_PAGES_DOUBLE_BIT,
+    READING_RETIREMENT_PENDING,
+    READING_REMAPPED_ROWS_CORRECTED,
+    READING_REMAPPED_ROWS_UNCORRECTED,
+    READING_REMAP_PENDING,
+    READING_REMAP_FAILED,
+    READING_REPAIR_PENDING,
+    READING_UNREPAIRABLE_MEMORY,
+    READING_SRAM_THRESHOLD_EXCEEDED,
+    READING_PERSISTENCE_MODE,
+    READING_CLOCK_EVENT_REASONS, /* NVML's mask */
+    READING_MEMORY_TEMPERATURE_CELSIUS,
+    READING_SLOWDOWN_TEMPERATURE_CELSIUS,
+    READING_MEMORY_MAX_TEMPERATURE_CELSIUS,
+    READING_PCIE_WIDTH,
+    READING_PCIE_MAX_WIDTH,
+    READING_PCIE_MAX_GENERATION,
+    READING_PCIE_REPLAYS,
+    READING_NVLINKS_UP, /* Masks of link numbers. A sleeping link is up. */
+    READING_NVLINKS_DOWN,
+    READING_NVLINK_CRC_ERRORS,
+    READING_NVLINK_RECOVERIES, /* Replays and recoveries. */
+    READING_FABRIC_STATE,      /* enum fabric_state */
+    READING_FABRIC_STATUS,     /* An NVML return code. */
+    READING_FABRIC_SUMMARY,    /* enum fabric_summary */
+    READING_INFOROM_CORRUPTED,
     READING_COUNT
 };
+
+/* These three have the driver's own numbers. */
+enum recovery_action {
+    RECOVERY_NONE,
+    RECOVERY_RESET,
+    RECOVERY_REBOOT,
+    RECOVERY_DRAIN_P2P,
+    RECOVERY_DRAIN_AND_RESET,
+    RECOVERY_IMEX,
+};
+enum fabric_state { FABRIC_NONE, FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED };
+enum fabric_summary { FABRIC_UNRATED, FABRIC_HEALTHY, FABRIC_UNHEALTHY, FABRIC_REDUCED };
 
 /* A reading in neither mask is one that the GPU has, but that failed this time. */
 struct readings {
@@ -29,12 +70,18 @@ static inline bool reading_is_known(const struct readings *readings, enum readin
     return readings->known & BIT(which);
 }
 
+static inline bool reading_has_failed(const struct readings *readings, enum reading which)
+{
+    return !((readings->known | readings->unsupported) & BIT(which));
+}
+
 /* 0 if unknown. */
 static inline uint64_t reading_value(const struct readings *readings, enum reading which)
 {
     return reading_is_known(readings, which) ? readings->value[which] : 0;
 }
 
-/* The name in JSON and logs. Its unit is the value's divided by reading_divisor. */
+/* The name in JSON and logs, or NULL for one that only the checks use. Its unit is the value's
+ * divided by reading_divisor. */
 const char *reading_name(enum reading which);
 unsigned reading_divisor(enum reading which);

@@ -8,7 +8,9 @@
 enum { WAIT_MS = 5000, HANDOVER_WAIT_MS = 100, FAILURES_TO_REBUILD = 3 };
 
 /* Corrected errors come in storms and are counted by the poll, so they are not asked for. */
-#define WANTED_EVENTS (nvmlEventTypeXidCriticalError | nvmlEventTypeDoubleBitEccError)
+#define BASIC_EVENTS (nvmlEventTypeXidCriticalError | nvmlEventTypeDoubleBitEccError)
+#define WANTED_EVENTS \
+    (BASIC_EVENTS | nvmlEventTypeGpuUnavailableError | nvmlEventTypeGpuRecoveryAction)
 
 /* Held for reading to use the set from a GPU's lane, and for writing to replace it. */
 static pthread_rwlock_t set_lock = PTHREAD_RWLOCK_INITIALIZER;
@@ -29,13 +31,13 @@ static bool register_device(nvmlDevice_t device)
     /* One unsupported bit fails the whole registration. */
     unsigned long long supported = 0;
     if (NVML(nvmlDeviceGetSupportedEventTypes, device, &supported) != NVML_SUCCESS)
-        supported = WANTED_EVENTS;
+        supported = BASIC_EVENTS;
     unsigned long long types = supported & WANTED_EVENTS;
     if (types == 0)
         return true;
 
     nvmlReturn_t code = NVML(nvmlDeviceRegisterEvents, device, types, set);
-    if (code == NVML_ERROR_NOT_SUPPORTED && types == WANTED_EVENTS)
+    if (code == NVML_ERROR_NOT_SUPPORTED && types != nvmlEventTypeXidCriticalError)
         code = NVML(nvmlDeviceRegisterEvents, device, nvmlEventTypeXidCriticalError, set);
     if (code == NVML_SUCCESS) {
         pthread_mutex_lock(&members_lock);

@@ -26,25 +26,35 @@ static struct sigaction earlier_actions[NSIG];
 static _Thread_local unsigned own_lane;
 static _Thread_local bool is_in_call;
 static _Thread_local struct call_result last_result;
+static _Thread_local int64_t entered_at_us;
+static _Thread_local struct latency latency;
 
-static void announce(enum nvml_call call)
+/* Returns the time. */
+static int64_t announce(enum nvml_call call)
 {
-    board->activity[own_lane] = (uint64_t)clock_now_ms() << 8 | call;
+    int64_t now_us = clock_now_us();
+    board->activity[own_lane] = (uint64_t)(now_us / 1000) << 8 | call;
+    return now_us;
 }
 
 void lane_enter(enum nvml_call call)
 {
     last_result.call = call;
     is_in_call = true;
-    announce(call);
+    entered_at_us = announce(call);
 }
 
 nvmlReturn_t lane_leave(nvmlReturn_t code)
 {
-    announce(CALL_NONE);
+    latency_observe(&latency, announce(CALL_NONE) - entered_at_us);
     is_in_call = false;
     last_result.code = code;
     return code;
+}
+
+struct latency lane_take_latency(void)
+{
+    return STEAL_LEAVING(latency, (struct latency){0});
 }
 
 struct call_result lane_last_result(void)
@@ -103,19 +113,14 @@ void lane_start_thread(void *(*run)(void *), void *argument)
     pthread_attr_destroy(&attributes);
 }
 
-static struct timespec as_timespec(int64_t ms)
-{
-    return (struct timespec){ms / 1000, ms % 1000 * 1000000};
-}
-
 void lane_await_poll(void)
 {
     static _Thread_local int64_t woken_at_ms;
 
     int64_t due_ms = (clock_now_ms() / interval_ms + 1) * interval_ms;
-    struct timespec due = as_timespec(due_ms);
+    struct timespec due = clock_timespec(due_ms);
     if (TEMP_FAILURE_RETRY(sem_clockwait(&wake_ups[own_lane], CLOCK_MONOTONIC, &due)) == 0) {
-        due = as_timespec(MIN(due_ms, woken_at_ms + WAKE_UP_SPACING_MS));
+        due = clock_timespec(MIN(due_ms, woken_at_ms + WAKE_UP_SPACING_MS));
         while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
             continue;
         woken_at_ms = clock_now_ms();

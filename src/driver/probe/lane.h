@@ -23,6 +23,9 @@ nvmlReturn_t lane_leave(nvmlReturn_t code);
 /* This thread's latest call. */
 struct call_result lane_last_result(void);
 
+/* How long this thread's calls have taken, since it last asked. */
+struct latency lane_take_latency(void);
+
 /* Maps the board and sets up the naming of crashes. False if we were not started by the agent. */
 bool lanes_init(int64_t poll_interval_ms);
 

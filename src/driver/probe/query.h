@@ -17,10 +17,5 @@ struct message query_paths(unsigned index, const nvmlDevice_t *devices, uint64_t
 
 struct pci_address query_pci_address(const nvmlPciInfo_t *info);
 
-/* The value of one of nvmlDeviceGetFieldValues's answers, whichever type it came in. */
-uint64_t query_field_value(const nvmlFieldValue_t *field);
-
-nvmlReturn_t query_field(nvmlDevice_t device, unsigned id, uint64_t *out);
-
 /* How many link numbers to try. Those past the last answer with an error. */
 unsigned query_nvlink_count(nvmlDevice_t device);

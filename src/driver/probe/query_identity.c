@@ -1,7 +1,11 @@
 #include "driver/probe/lane.h"
 #include "driver/probe/query.h"
 
-#include <limits.h>
+#define READ_TEXT(symbol, device, array)                                \
+    do {                                                                \
+        if (NVML(symbol, device, array, sizeof(array)) != NVML_SUCCESS) \
+            (array)[0] = '\0';                                          \
+    } while (0)
 
 struct pci_address query_pci_address(const nvmlPciInfo_t *info)
 {
@@ -26,8 +30,10 @@ struct message query_identity(unsigned index, nvmlDevice_t *device)
     struct gpu_identity *identity = &message.identity;
     message.type = MESSAGE_IDENTITY;
     TEXT_COPY(identity->uuid, uuid);
-    if (NVML(nvmlDeviceGetName, *device, identity->name, sizeof(identity->name)) != NVML_SUCCESS)
-        identity->name[0] = '\0';
+    READ_TEXT(nvmlDeviceGetName, *device, identity->name);
+    READ_TEXT(nvmlDeviceGetSerial, *device, identity->serial);
+    READ_TEXT(nvmlDeviceGetBoardPartNumber, *device, identity->part_number);
+    READ_TEXT(nvmlDeviceGetVbiosVersion, *device, identity->vbios);
 
     unsigned minor = 0;
     bool has_minor = NVML(nvmlDeviceGetMinorNumber, *device, &minor) == NVML_SUCCESS;

@@ -1,4 +1,4 @@
-#include "driver/probe/lane.h"
+#include "driver/probe/poll.h"
 #include "driver/probe/query.h"
 
 unsigned query_nvlink_count(nvmlDevice_t device)
@@ -6,7 +6,7 @@ unsigned query_nvlink_count(nvmlDevice_t device)
     /* Never a header's constant: one that said 12, on an H100 with 18, made links look one-sided.
      */
     uint64_t count;
-    if (query_field(device, NVML_FI_DEV_NVLINK_LINK_COUNT, &count) != NVML_SUCCESS)
+    if (field_read(device, NVML_FI_DEV_NVLINK_LINK_COUNT, &count) != NVML_SUCCESS)
         return GPU_MAX_NVLINKS;
     return MIN(count, GPU_MAX_NVLINKS);
 }
@@ -32,7 +32,7 @@ struct message query_links(unsigned index, nvmlDevice_t device)
 
     uint64_t to_switch;
     if (links.to_switch == 0 &&
-        query_field(device, NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, &to_switch) == NVML_SUCCESS)
+        field_read(device, NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, &to_switch) == NVML_SUCCESS)
         links.to_switch = MIN(to_switch, GPU_MAX_NVLINKS);
     return (struct message){MESSAGE_LINKS, index, .links = links};
 }

@@ -1,0 +1,117 @@
+#include "agent/commands.h"
+
+#include "control/view.h"
+#include "driver/supervisor.h"
+
+#include <errno.h>
+
+enum { FENCE_REASON_MAX_BYTES = 250 };
+
+struct order {
+    struct monitor *monitor;
+    const json_t *request;
+    int gpu; /* The position of the one that it names. */
+};
+
+static int fence(const struct order *order, struct error *err)
+{
+    const char *why = json_get_text(order->request, "reason");
+    if (!why[strspn(why, " \t\r\n")])
+        return error_set(err, -EINVAL, "say why, for the next person on call: --reason TEXT");
+    if (strlen(why) > FENCE_REASON_MAX_BYTES)
+        return error_set(err, -EINVAL, "--reason has %zu bytes, and the limit is %d; shorten it",
+                         strlen(why), FENCE_REASON_MAX_BYTES);
+    health_fence_by_hand(&order->monitor->health, order->gpu, why);
+    return 0;
+}
+
+static int unfence(const struct order *order, struct error *err)
+{
+    if (!order->monitor->is_complete)
+        return error_set(err, -EAGAIN,
+                         "the driver has yet to give its GPUs; try again once it has");
+    return health_unfence(&order->monitor->health, order->gpu,
+                          json_get_bool(order->request, "force"), err);
+}
+
+static int forget(const struct order *order, struct error *err)
+{
+    const struct monitor *monitor = order->monitor;
+    if (monitor->node.driver.state != DRIVER_READY)
+        return error_set(err, -EAGAIN,
+                         "without the driver there is no telling which GPUs are gone; "
+                         "try again once it answers");
+    if (!findings_get(&monitor->health.records[order->gpu].findings, REASON_GPU_MISSING) ||
+        monitor->node.gpus[order->gpu].is_listed)
+        return error_set(err, -EBUSY,
+                         "the driver still counts this GPU, and only a missing one can be "
+                         "forgotten; \"gpuwarden unfence\" lifts a fence");
+    monitor_retire(order->monitor, order->gpu, "an operator had it forgotten");
+    return 0;
+}
+
+static int release(const struct order *order, UNUSED struct error *err)
+{
+    if (!order->monitor->node.driver.is_released)
+        health_note_operator(&order->monitor->health, HEALTH_NODE, "driver release");
+    supervisor_release(order->monitor->supervisor);
+    return 0;
+}
+
+static int resume(const struct order *order, UNUSED struct error *err)
+{
+    if (order->monitor->node.driver.is_released)
+        health_note_operator(&order->monitor->health, HEALTH_NODE, "driver resume");
+    supervisor_resume(order->monitor->supervisor);
+    return 0;
+}
+
+static const struct {
+    const char *name;
+    bool names_gpu;
+    int (*act)(const struct order *order, struct error *err);
+    json_t *(*view)(const struct snapshot *snapshot); /* NULL for that of the GPU. */
+} commands[] = {
+    {"status", false, NULL, view_status},
+    {"topology", false, NULL, view_topology},
+    {"report", false, NULL, view_report},
+    {"policy", false, NULL, view_agent_policy},
+    {"explain", true, NULL, NULL},
+    {"fence", true, fence, NULL},
+    {"unfence", true, unfence, NULL},
+    {"forget", true, forget, view_status},
+    {"release", false, release, view_status},
+    {"resume", false, resume, view_status},
+};
+
+json_t *commands_answer(struct monitor *monitor, struct snapshot_source source,
+                        const json_t *request, struct error *err)
+{
+    const char *name = json_get_text(request, "command");
+    struct order order = {monitor, request};
+    struct snapshot snapshot;
+    size_t i = 0;
+    while (i < ARRAY_LEN(commands) && !text_equal(name, commands[i].name))
+        i++;
+    if (i == ARRAY_LEN(commands)) {
+        error_set(err, -EINVAL,
+                  "this agent, version " GPUWARDEN_VERSION ", has no command \"%.40s\"", name);
+        return NULL;
+    }
+
+    if (commands[i].names_gpu &&
+        (order.gpu = node_resolve(&monitor->node, json_get_text(request, "gpu"), err)) < 0) {
+        source.take(&snapshot, source.context);
+        if (!monitor->node.known)
+            error_set(err, -ENODEV, "no GPU is known; %s", snapshot.state);
+        return NULL;
+    }
+    if (commands[i].act) {
+        monitor_begin(monitor);
+        if (commands[i].act(&order, err) < 0)
+            return NULL;
+        monitor_refresh(monitor);
+    }
+    source.take(&snapshot, source.context);
+    return commands[i].view ? commands[i].view(&snapshot) : view_gpu(&snapshot, order.gpu);
+}

@@ -1,0 +1,144 @@
+#include "cli/findings_text.h"
+
+#include "base/clock.h"
+
+#include <stdio.h>
+
+enum style finding_style(const json_t *finding)
+{
+    const char *severity = json_get_text(finding, "severity");
+    return text_equal(severity, "fence")  ? STYLE_BAD
+           : text_equal(severity, "warn") ? STYLE_WARN
+                                          : STYLE_DIM;
+}
+
+const json_t *findings_find(const json_t *findings, enum style style)
+{
+    const json_t *finding;
+    size_t i;
+    json_array_foreach(findings, i, finding) {
+        if (finding_style(finding) == style)
+            return finding;
+    }
+    return NULL;
+}
+
+static int64_t age_ms(const char *time)
+{
+    struct tm parts = {0};
+    if (!strptime(time, "%Y-%m-%dT%H:%M:%SZ", &parts))
+        return 0;
+    return (clock_wall_ms() / 1000 - timegm(&parts)) * 1000;
+}
+
+/* So that the commands in it can be pasted. */
+static char *with_uuid(const char *text, const char *uuid)
+{
+    const char *hole = *uuid ? strstr(text, "UUID") : NULL;
+    return hole ? xasprintf("%.*s%s%s", (int)(hole - text), text, uuid, hole + strlen("UUID"))
+                : xstrdup(text);
+}
+
+void findings_print(const json_t *findings, const char *subject, const char *uuid,
+                    bool with_meaning)
+{
+    const json_t *finding;
+    const char *last_step = "";
+    size_t i;
+    json_array_foreach(findings, i, finding) {
+        int64_t age = age_ms(json_get_text(finding, "since"));
+        putchar('\n');
+        terminal_print(finding_style(finding), "%s", json_get_text(finding, "reason"));
+        terminal_print(STYLE_PLAIN, " on %s", subject);
+        if (with_meaning)
+            terminal_print(STYLE_PLAIN, ", since %s", json_get_text(finding, "since"));
+        if (age >= 1000)
+            terminal_print(STYLE_PLAIN, ", for %s", text_duration(age).text);
+        putchar('\n');
+
+        const char *step = json_get_text(finding, "next");
+        AUTO_FREE char *next = with_uuid(step, uuid);
+        if (with_meaning)
+            terminal_print_item("what", json_get_text(finding, "meaning"));
+        terminal_print_item("evidence", json_get_text(finding, "evidence"));
+        if (!text_equal(json_get_text(finding, "remedy"), "none"))
+            terminal_print_item("remedy", json_get_text(finding, "remedy"));
+        terminal_print_item("next", text_equal(step, last_step) ? "As above." : next);
+        last_step = step;
+    }
+}
+
+static void print_entry(const json_t *entry)
+{
+    const char *event = json_get_text(entry, "event"), *reason = json_get_text(entry, "reason");
+    bool is_raised = text_equal(event, "raised");
+    enum style style = is_raised ? finding_style(entry) : STYLE_PLAIN;
+    const char *verb = !is_raised            ? event
+                       : style == STYLE_BAD  ? "fenced"
+                       : style == STYLE_WARN ? "warned"
+                                             : "noted";
+    const char *text = json_get_text(entry, "text");
+    AUTO_FREE char *line = xasprintf("%s%s%s", reason, *reason && *text ? ": " : "", text);
+
+    terminal_print(STYLE_DIM, "  %-20s  ", json_get_text(entry, "time"));
+    terminal_print(text_equal(event, "returned") ? STYLE_GOOD : style, "%-8s  ", verb);
+    terminal_print_hanging(2 + 20 + 2 + 8 + 2, line);
+}
+
+void history_print(const char *title, const json_t *history)
+{
+    const json_t *entry;
+    size_t i;
+    if (json_array_size(history) == 0)
+        return;
+    putchar('\n');
+    terminal_print(STYLE_BOLD, "%s", title);
+    putchar('\n');
+    json_array_foreach(history, i, entry)
+        print_entry(entry);
+}
+
+static void print_xid_counts(const json_t *xids)
+{
+    char line[1024] = "";
+    const json_t *tally;
+    size_t i;
+    json_array_foreach(xids, i, tally) {
+        int64_t xid = json_get_int(tally, "xid", 0);
+        TEXT_APPEND(line, "%s%s (%jd)", i ? ", " : "", xid ? text_int(xid).text : "others",
+                    (intmax_t)json_get_int(tally, "count", 0));
+    }
+    terminal_print_item("Xids", line);
+}
+
+void gpu_print_account(const json_t *gpu)
+{
+    const json_t *findings = json_object_get(gpu, "findings");
+    int64_t relapses = json_get_int(gpu, "relapses", 0);
+    char subject[32];
+    TEXT_FORMAT(subject, "GPU %d", (int)json_get_int(gpu, "index", -1));
+
+    terminal_print(STYLE_BOLD, "%s ", subject);
+    if (json_get_bool(gpu, "fenced"))
+        terminal_print(STYLE_BAD,
+                       "is fenced: new pods are kept off it, and running ones left alone.");
+    else if (findings_find(findings, STYLE_WARN))
+        terminal_print(STYLE_WARN, "is in service, with a warning.");
+    else
+        terminal_print(STYLE_GOOD, "is in service, and nothing is known to be wrong with it.");
+    putchar('\n');
+
+    terminal_print_item("model", json_get_text(gpu, "name"));
+    terminal_print_item("UUID", json_get_text(gpu, "uuid"));
+    terminal_print_item("bus", json_get_text(gpu, "pci_bus_id"));
+    terminal_print_item("serial", json_get_text(gpu, "serial"));
+    terminal_print_item("part", json_get_text(gpu, "part_number"));
+    terminal_print_item("VBIOS", json_get_text(gpu, "vbios"));
+    terminal_print_item("relapses", relapses ? text_int(relapses).text : "");
+    terminal_print_item("readings", json_get_bool(gpu, "stale") ? "stale" : "");
+    print_xid_counts(json_object_get(gpu, "xids"));
+
+    findings_print(findings, subject, json_get_text(gpu, "uuid"), true);
+    findings_print(json_object_get(gpu, "node_findings"), "the node", "", true);
+    history_print("History", json_object_get(gpu, "history"));
+}

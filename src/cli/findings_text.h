@@ -1,0 +1,18 @@
+/* Findings and histories, from the views' JSON to text for a person. */
+#pragma once
+
+#include "cli/terminal.h"
+
+enum style finding_style(const json_t *finding);
+
+/* The first finding in the list that has that style, or NULL. */
+const json_t *findings_find(const json_t *findings, enum style style);
+
+/* Each with what to do about it. `uuid` is the GPU's, or "" for the node's. */
+void findings_print(const json_t *findings, const char *subject, const char *uuid,
+                    bool with_meaning);
+
+void history_print(const char *title, const json_t *history);
+
+/* What view_gpu gives. */
+void gpu_print_account(const json_t *gpu);

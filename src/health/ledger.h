@@ -1,0 +1,68 @@
+/* Raising and clearing findings. For src/health alone. `gpu` may be HEALTH_NODE. */
+#pragma once
+
+#include "health/health.h"
+
+enum { WARNING_POLLS = 300 }; /* How long a warning about an event stands. */
+
+#define PENDING_REPAIR_FLAGS \
+    (BIT(READING_REMAP_PENDING) | BIT(READING_RETIREMENT_PENDING) | BIT(READING_REPAIR_PENDING))
+
+enum answer { ANSWER_UNKNOWN, ANSWER_NO, ANSWER_YES };
+
+struct findings *ledger_findings(struct health *health, int gpu);
+
+/* Puts it in the history, and passes it on as news. */
+PRINTF_LIKE(5, 6)
+void ledger_tell(struct health *health, int gpu, enum happening happening, unsigned xid,
+                 const char *format, ...);
+
+/* A finding that stands keeps its time and evidence, unless this verdict is graver. */
+PRINTF_LIKE(5, 6)
+struct finding *ledger_raise(struct health *health, int gpu, struct verdict verdict, unsigned xid,
+                             const char *format, ...);
+void ledger_clear(struct health *health, int gpu, enum reason reason, const char *why);
+
+/* For a finding that rests on state: raises it by the policy, with current evidence, or clears it.
+ * ANSWER_UNKNOWN does neither, since silence is no evidence. */
+PRINTF_LIKE(5, 6)
+void ledger_check(struct health *health, int gpu, enum reason reason, enum answer is_wrong,
+                  const char *format, ...);
+
+void ledger_mark_unsaved(struct health *health, enum unsaved how);
+
+static inline enum answer answer_of(bool is_yes)
+{
+    return is_yes ? ANSWER_YES : ANSWER_NO;
+}
+
+/* `is_yes`, if that reading is known. */
+static inline enum answer answer_if(const struct readings *readings, enum reading which,
+                                    bool is_yes)
+{
+    return reading_is_known(readings, which) ? answer_of(is_yes) : ANSWER_UNKNOWN;
+}
+
+/* Whether any of these flags, a mask of readings, is set. No needs one read, and none failing. */
+enum answer answer_any(const struct readings *readings, uint64_t flags);
+
+/* Yes once six of the last ten good reads were bad, and no once none of them was. */
+enum answer answer_sustained(struct gpu_record *record, enum trend trend, enum answer now);
+
+/* ---- The parts of a review. Each takes a position, and those of a poll run once for each. ---- */
+
+void check_memory(struct health *health, unsigned gpu);
+void check_recovery_action(struct health *health, unsigned gpu);
+void check_links_and_clocks(struct health *health, unsigned gpu);
+void check_answers(struct health *health, unsigned gpu);
+void check_repairs(struct health *health, unsigned gpu);
+
+void check_slot(struct health *health, unsigned gpu);
+void check_missing_gpus(struct health *health);
+void check_probation(struct health *health, unsigned gpu);
+
+/* The reason that a recovery action stands for, other than RECOVERY_NONE. */
+enum reason recovery_reason(uint64_t action);
+
+/* A reload of the driver resets every GPU. */
+void repair_by_reload(struct health *health, bool is_undated, const char *why);

@@ -1,0 +1,54 @@
+/* What a person can do to a GPU's record. */
+#include "health/ledger.h"
+
+#include <errno.h>
+
+void health_note_operator(struct health *health, int gpu, const char *text)
+{
+    ledger_tell(health, gpu, HAPPENING_OPERATOR, 0, "%s", text);
+}
+
+void health_fence_by_hand(struct health *health, unsigned gpu, const char *why)
+{
+    ledger_clear(health, (int)gpu, REASON_FENCED_BY_OPERATOR, "it was given a new reason");
+    ledger_raise(health, (int)gpu, policy_for_reason(health->policy, REASON_FENCED_BY_OPERATOR), 0,
+                 "%s", why);
+}
+
+int health_unfence(struct health *health, unsigned position, bool force, struct error *err)
+{
+    const struct gpu *gpu = &health->node->gpus[position];
+    struct gpu_record *record = &health->records[position];
+    struct memory *memory = &record->memory;
+    uint64_t fences = findings_fencing(&record->findings);
+    uint64_t faults = fences & ~findings_faults(&record->findings, BLAME_MARK);
+
+    if (faults & BIT(REASON_GPU_MISSING))
+        return error_set(err, -ENODEV,
+                         "the driver does not list this GPU, so no pod could use it; if "
+                         "it is gone for good, run \"gpuwarden forget\" on it");
+    if (faults && !force) {
+        const struct finding *fault = &record->findings.by_reason[__builtin_ctzll(faults)];
+        return error_set(err, -EBUSY,
+                         "%s still stands (%.300s); repair that first, or add --force to "
+                         "offer the GPU to pods anyway",
+                         reasons[fault->verdict.reason].name, fault->evidence);
+    }
+    if (!fences)
+        return 0;
+
+    health_note_operator(health, (int)position, faults ? "unfence --force" : "unfence");
+    FOR_EACH_BIT(reason, fences)
+        ledger_clear(health, (int)position, reason, "an operator lifted it");
+    /* Each waiver ends at the first poll that finds its state well. A new event fences anew. */
+    memory->waived |= faults;
+    if (faults & BIT(REASON_UNCORRECTABLE_ECC))
+        memory->excused_ecc_errors =
+            reading_value(&gpu->readings, READING_ECC_UNCORRECTED_VOLATILE);
+    memory->is_faulty = memory->is_at_fault = false;
+    if (faults || (fences & BIT(REASON_KEEPS_FAILING))) {
+        memory->relapses = memory->fault_xid = memory->mended_xid = 0;
+        memory->mended_wall_ms = 0;
+    }
+    return 0;
+}

@@ -1,0 +1,174 @@
+#include "health/reason.h"
+
+_Static_assert(REASON_COUNT <= 64, "a mask holds one bit for each reason");
+
+const char *const severity_names[] = {"note", "warn", "fence", NULL};
+const char *const remedy_names[] = {"none", "reset", "reboot", "replace", NULL};
+
+#define IS(blame, severity, remedy) BLAME_##blame, SEVERITY_##severity, REMEDY_##remedy
+
+/* clang-format off */
+const struct reason_info reasons[REASON_COUNT] = {
+    [REASON_UNCORRECTABLE_ECC] = {"UncorrectableEcc", IS(OWN, FENCE, RESET),
+     "The GPU's memory has had an error that ECC could not correct."},
+    [REASON_GPU_LOST] = {"GpuLost", IS(OWN, FENCE, REBOOT),
+     "The GPU no longer answers on the PCIe bus."},
+    [REASON_FATAL_XID] = {"FatalXid", IS(OWN, FENCE, RESET),
+     "The driver has reported an error that the GPU does not recover from by itself."},
+    [REASON_NVSWITCH_FAULT] = {"NvswitchFault", IS(SHARED, FENCE, REBOOT),
+     "An NVSwitch has had a fatal error, which affects every GPU on the fabric."},
+    [REASON_ROW_REMAP_FAILED] = {"RowRemapFailed", IS(OWN, FENCE, REPLACE),
+     "The GPU has no spare row left for a bad row of its memory."},
+    [REASON_TOO_MANY_RETIRED_PAGES] = {"TooManyRetiredPages", IS(OWN, FENCE, REPLACE),
+     "The GPU has retired too many memory pages, or is retiring them fast."},
+    [REASON_SRAM_THRESHOLD_EXCEEDED] = {"SramThresholdExceeded", IS(OWN, FENCE, REPLACE),
+     "The GPU's on-chip memory has had more errors than NVIDIA allows."},
+    [REASON_UNREPAIRABLE_MEMORY] = {"UnrepairableMemory", IS(OWN, FENCE, REPLACE),
+     "The driver says that the GPU's memory cannot be repaired."},
+    [REASON_HARDWARE_FAULT] = {"HardwareFault", IS(OWN, FENCE, REPLACE),
+     "The GPU lacks power or cannot deliver its interrupts.",
+     "Power the node off, and check the GPU's power cables and seating. If it recurs, replace "
+     "the GPU."},
+    [REASON_REBOOT_REQUIRED] = {"RebootRequired", IS(OWN, FENCE, REBOOT),
+     "The driver asks for the node to be rebooted."},
+    [REASON_RESET_REQUIRED] = {"ResetRequired", IS(OWN, FENCE, RESET),
+     "The driver asks for the GPU to be reset."},
+    [REASON_RECOVERY_REQUIRED] = {"RecoveryRequired", IS(SHARED, FENCE, NONE),
+     "The driver asks for peer-to-peer traffic to stop, or for the IMEX domain to be recovered.",
+     "End the jobs that use this GPU with others, or restart the IMEX service, as the evidence "
+     "says."},
+    [REASON_MEMORY_REPAIR_PENDING] = {"MemoryRepairPending", IS(OWN, FENCE, RESET),
+     "The GPU has marked bad memory, and stops using it at its next reset."},
+    [REASON_FABRIC_UNHEALTHY] = {"FabricUnhealthy", IS(SHARED, FENCE, RESET),
+     "The GPU has failed to join the NVLink fabric, or the fabric is unhealthy.",
+     "Check the nvidia-fabricmanager service and its log. If it is well, reset the GPU."},
+    [REASON_DRIVER_HUNG] = {"DriverHung", IS(OWN, FENCE, REBOOT),
+     "A call to the driver does not return.",
+     "Wait: such calls can return after minutes, and the fence then lifts by itself. If it "
+     "lasts, drain and reboot the node."},
+    [REASON_DRIVER_CRASHED] = {"DriverCrashed", IS(OWN, FENCE, RESET),
+     "Calls about this GPU crash the driver's library."},
+    [REASON_GPU_UNRESPONSIVE] = {"GpuUnresponsive", IS(OWN, FENCE, RESET),
+     "Every query about this GPU fails."},
+    [REASON_GPU_MISSING] = {"GpuMissing", IS(OWN, FENCE, REBOOT),
+     "A GPU that should be here is not one that the driver can open.",
+     "Drain and reboot the node. If a card was taken out for good, run \"gpuwarden forget\" on "
+     "it."},
+    [REASON_FENCED_BY_OPERATOR] = {"FencedByOperator", IS(MARK, FENCE, NONE),
+     "An operator has fenced the GPU.",
+     "Run \"gpuwarden unfence\" on it when it may be used again."},
+    [REASON_KEEPS_FAILING] = {"KeepsFailing", IS(MARK, FENCE, REPLACE),
+     "The GPU has failed again after each repair, and needs a person.",
+     "Have it inspected or replaced, with \"gpuwarden report\" for the ticket. \"gpuwarden "
+     "unfence\" gives it another chance."},
+    [REASON_ON_PROBATION] = {"OnProbation", IS(MARK, FENCE, NONE),
+     "The GPU's faults have cleared, and it is being watched before it returns.",
+     "Nothing: it returns by itself. \"gpuwarden unfence\" ends the wait."},
+    [REASON_FABRIC_NOT_READY] = {"FabricNotReady", IS(WAIT, FENCE, NONE),
+     "The GPU has yet to join the NVLink fabric, so CUDA would fail with error 802.",
+     "Wait for nvidia-fabricmanager to start. If this fabric stays so by design, set "
+     "--health-policy FabricNotReady=note."},
+    [REASON_DRIVER_RELEASED] = {"DriverReleased", IS(MARK, FENCE, NONE),
+     "The agent has let go of the driver, at an operator's request.",
+     "Run \"gpuwarden driver resume\" when the work on the driver is done."},
+    [REASON_DRIVER_UNAVAILABLE] = {"DriverUnavailable", IS(MARK, FENCE, NONE),
+     "The driver is not installed, not loaded, or lists no GPU.",
+     "Install or load the driver. The agent keeps trying, and needs no restart."},
+    [REASON_DRIVER_MISMATCH] = {"DriverMismatch", IS(MARK, FENCE, REBOOT),
+     "The driver's library and its kernel module are of different versions.",
+     "Reload the nvidia kernel module, or reboot. The agent needs no restart."},
+    [REASON_DRIVER_UNREACHABLE] = {"DriverUnreachable", IS(SHARED, FENCE, NONE),
+     "The agent can reach no GPU, which points at its access to the devices or at the driver.",
+     "Try nvidia-smi on the host. If that works, restart the agent's pod. If not, reboot the "
+     "node."},
+    [REASON_DRIVER_SLOW] = {"DriverSlow", IS(OWN, WARN, NONE),
+     "A call to the driver is taking long.",
+     "Watch for DriverHung, and look for Xid 119 in the kernel log."},
+    [REASON_XID_WARNING] = {"XidWarning", IS(OWN, WARN, NONE),
+     "The driver has reported an error that does not show the GPU to be unfit.",
+     "Look the Xid up in NVIDIA's catalog. If it recurs across unrelated jobs, fence the GPU."},
+    [REASON_CONTAINED_ECC] = {"ContainedEcc", IS(OWN, WARN, NONE),
+     "An uncorrectable memory error has ended one job, and left the GPU fit for others.",
+     "Run that job again. The GPU is fenced if the driver asks for a repair."},
+    [REASON_HARDWARE_SLOWDOWN] = {"HardwareSlowdown", IS(OWN, WARN, NONE),
+     "The hardware keeps cutting the GPU's clocks to half or less.",
+     "Check the node's cooling and power supplies. A reset does not help."},
+    [REASON_OVERHEATING] = {"Overheating", IS(OWN, WARN, NONE),
+     "The GPU keeps running at its temperature limit.",
+     "Check the fans, the airflow and the inlet temperature."},
+    [REASON_PCIE_DEGRADED] = {"PcieDegraded", IS(OWN, WARN, REBOOT),
+     "The GPU's PCIe link is narrower than its slot allows.",
+     "Reboot when convenient. If it stays narrow, reseat the card."},
+    [REASON_PCIE_REPLAYS] = {"PcieReplays", IS(OWN, WARN, NONE),
+     "The GPU's PCIe link is resending too many packets.",
+     "Reseat the card or its riser if this lasts."},
+    [REASON_NVLINK_DOWN] = {"NvlinkDown", IS(OWN, WARN, RESET),
+     "An NVLink that was up has gone down."},
+    [REASON_NVLINK_ERRORS] = {"NvlinkErrors", IS(OWN, WARN, NONE),
+     "The GPU's NVLinks are seeing errors.",
+     "Check the bridge or baseboard if this lasts. \"nvidia-smi nvlink -e\" names the link."},
+    [REASON_FABRIC_DEGRADED] = {"FabricDegraded", IS(SHARED, WARN, NONE),
+     "The NVLink fabric is running at reduced capacity.",
+     "Check the nvidia-fabricmanager log for the links that are out."},
+    [REASON_INFOROM_CORRUPTED] = {"InforomCorrupted", IS(OWN, WARN, NONE),
+     "The GPU's InfoROM is corrupted, so its lifetime counters cannot be trusted.",
+     "Have the vendor service the card."},
+    [REASON_HEALTH_UNREADABLE] = {"HealthUnreadable", IS(OWN, WARN, NONE),
+     "A reading that would show a fault keeps failing.",
+     "Compare with \"nvidia-smi -q\". Until it is readable, a fault may go unseen."},
+    [REASON_NVSWITCH_WARNING] = {"NvswitchWarning", IS(SHARED, NOTE, NONE),
+     "An NVSwitch has reported an error that is not fatal.",
+     "Look the SXid up in NVIDIA's Fabric Manager guide if it recurs."},
+    [REASON_EVENTS_UNAVAILABLE] = {"EventsUnavailable", IS(SHARED, WARN, NONE),
+     "The driver's events are not arriving, so faults are seen only by polls and in the kernel "
+     "log.",
+     "Nothing at once: the agent keeps trying. Restart it if this lasts."},
+    [REASON_TOPOLOGY_UNKNOWN] = {"TopologyUnknown", IS(SHARED, WARN, NONE),
+     "The PCIe paths between GPUs cannot be read, so placement goes by NVLinks alone.",
+     "Compare with \"nvidia-smi topo -m\", and restart the agent once that works."},
+    [REASON_KERNEL_LOG_UNREADABLE] = {"KernelLogUnreadable", IS(SHARED, WARN, NONE),
+     "The kernel log cannot be read, so faults from before the agent started may go unseen.",
+     "Give the agent /dev/kmsg and CAP_SYSLOG, or set --kmsg to nothing."},
+    [REASON_STATE_NOT_SAVED] = {"StateNotSaved", IS(MARK, WARN, NONE),
+     "Fences are in force, but cannot be written to disk, so a restart would lose them.",
+     "Free space in the state directory, or make it writable. The agent keeps trying."},
+    [REASON_STATE_DAMAGED] = {"StateDamaged", IS(MARK, WARN, NONE),
+     "The state file could not be used, and has been set aside.",
+     "Check that the fences you expect are in force, then delete state.json.damaged."},
+};
+/* clang-format on */
+
+int reason_find(const char *name, const char **nearest)
+{
+    struct suggestion suggestion = {name};
+    for (int reason = 0; reason < REASON_COUNT; reason++) {
+        if (strcasecmp(name, reasons[reason].name) == 0)
+            return reason;
+        suggestion_offer(&suggestion, reasons[reason].name);
+    }
+    if (nearest)
+        *nearest = suggestion.best;
+    return -1;
+}
+
+const char *verdict_next_step(struct verdict verdict)
+{
+    static const char *const by_remedy[] = {
+        [REMEDY_NONE] = "Watch for a repeat. \"gpuwarden unfence --force\" lifts a fence.",
+        [REMEDY_RESET] =
+            "When no pod uses the GPU, run \"gpuwarden driver release\", \"nvidia-smi "
+            "--gpu-reset -i UUID\" and \"gpuwarden driver resume\". A reboot does it too.",
+        [REMEDY_REBOOT] = "Drain and reboot the node.",
+        [REMEDY_REPLACE] = "Have the GPU replaced, with \"gpuwarden report\" for the ticket.",
+    };
+
+    const struct reason_info *info = &reasons[verdict.reason];
+    return info->next && info->remedy == verdict.remedy ? info->next : by_remedy[verdict.remedy];
+}
+
+void verdict_to_json(json_t *object, struct verdict verdict)
+{
+    json_put_text(object, "reason", reasons[verdict.reason].name);
+    json_put_text(object, "severity", severity_names[verdict.severity]);
+    json_put_text(object, "remedy", remedy_names[verdict.remedy]);
+}

@@ -1,0 +1,245 @@
+#include "store/state.h"
+
+#include <errno.h>
+
+static const char *const sign_names[SIGN_COUNT + 1] = {
+    "reset_asked", "reboot_asked", "repair_pending", "volatile_ecc", "refuses_queries", "lost",
+    NULL};
+
+/* ---- Writing ---- */
+
+static void put_history(json_t *owner, const struct history *history)
+{
+    json_t *list = json_put_array(owner, "history");
+    for (unsigned i = 0; i < history->count; i++) {
+        const struct history_entry *entry = &history->entries[i];
+        json_t *item = json_add_object(list);
+        json_put_int(item, "time_ms", entry->wall_ms);
+        history_entry_to_json(item, entry);
+    }
+}
+
+/* Warnings are found again by the polls. */
+static void put_fences(json_t *owner, const struct findings *findings)
+{
+    json_t *list = json_put_array(owner, "fences");
+    FOR_EACH_BIT(reason, findings_fencing(findings)) {
+        const struct finding *finding = &findings->by_reason[reason];
+        json_t *item = json_add_object(list);
+        verdict_to_json(item, finding->verdict);
+        json_put_int(item, "since_ms", finding->since_wall_ms);
+        json_put_int(item, "xid", finding->xid);
+        json_put_text(item, "evidence", finding->evidence);
+        if (!finding->latch.is_set)
+            continue;
+        json_t *signs = json_put_array(item, "signs");
+        FOR_EACH_BIT(sign, finding->latch.signs)
+            json_array_append_new(signs, json_string(sign_names[sign]));
+    }
+}
+
+static void put_memory(json_t *item, const struct memory *memory)
+{
+    json_put_bool(item, "faulty", memory->is_faulty);
+    json_put_bool(item, "at_fault", memory->is_at_fault);
+    json_put_int(item, "mended_ms", memory->mended_wall_ms);
+    json_put_int(item, "relapses", memory->relapses);
+    json_put_int(item, "fault_xid", memory->fault_xid);
+    json_put_int(item, "mended_xid", memory->mended_xid);
+    json_put_int(item, "probation_ends_uptime_ms", memory->probation_ends_ms);
+    json_put_int(item, "excused_ecc_errors", (int64_t)memory->excused_ecc_errors);
+    json_put_bool(item, "had_persistence_mode", memory->had_persistence_mode);
+    json_put_int(item, "nvlinks_seen_up", (int64_t)memory->nvlinks_seen_up);
+    json_put_int(item, "retired_pages", (int64_t)memory->retired_pages);
+    json_put_int(item, "retired_pages_ms", memory->retired_pages_wall_ms);
+    json_t *waived = json_put_array(item, "waived");
+    FOR_EACH_BIT(reason, memory->waived)
+        json_array_append_new(waived, json_string(reasons[reason].name));
+}
+
+json_t *state_encode(const struct health *health)
+{
+    const struct node *node = health->node;
+    json_t *state = must(json_object());
+    json_put_int(state, "version", STATE_VERSION);
+    json_put_text(state, "boot_id", node->kernel.boot_id);
+    json_put_int(state, "kernel_log_cursor", (int64_t)node->kernel.cursor);
+    json_put_text(state, "driver_version", health->driver_version);
+    json_put_bool(state, "driver_released", node->driver.is_released);
+    put_history(state, &health->node_history);
+
+    json_t *gpus = json_put_array(state, "gpus");
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu *gpu = &node->gpus[i];
+        json_t *item = json_add_object(gpus);
+        json_put_text(item, "uuid", gpu->identity.uuid);
+        json_put_text(item, "name", gpu->identity.name);
+        json_put_text(item, "serial", gpu->identity.serial);
+        json_put_text(item, "part_number", gpu->identity.part_number);
+        json_put_text(item, "vbios", gpu->identity.vbios);
+        json_put_text(item, "pci_bus_id", pci_text(gpu->identity.pci).text);
+        json_put_int(item, "minor", gpu->identity.minor);
+        json_put_int(item, "index", gpu->index);
+        json_put_int(item, "numa_node", gpu->numa_node);
+        put_memory(item, &health->records[i].memory);
+        put_fences(item, &health->records[i].findings);
+        put_history(item, &health->records[i].history);
+    }
+    return state;
+}
+
+/* ---- Reading. What a later version has added is passed over. ---- */
+
+/* Far beyond any honest value, and small enough for sums and differences not to overflow. */
+#define NUMBER_MAX (INT64_C(1) << 60)
+
+static int64_t get_number(const json_t *object, const char *key, int64_t least, int64_t most)
+{
+    return MIN(MAX(json_get_int(object, key, least), least), most);
+}
+
+static bool get_verdict(const json_t *object, struct verdict *out)
+{
+    int reason = reason_find(json_get_text(object, "reason"), NULL);
+    int severity = text_find(severity_names, json_get_text(object, "severity"));
+    int remedy = text_find(remedy_names, json_get_text(object, "remedy"));
+    if (reason < 0 || severity < 0 || remedy < 0)
+        return false;
+    *out = (struct verdict){reason, severity, remedy};
+    return true;
+}
+
+static void get_history(const json_t *owner, struct history *history)
+{
+    const json_t *item;
+    size_t i;
+    history->count = 0;
+    json_array_foreach(json_object_get(owner, "history"), i, item) {
+        int happening = text_find(happening_names, json_get_text(item, "event"));
+        struct history_entry entry = {get_number(item, "time_ms", 0, NUMBER_MAX),
+                                      MAX(happening, 0)};
+        TEXT_COPY(entry.text, json_get_text(item, "text"));
+        if (happening >= 0 &&
+            (!history_entry_has_verdict(&entry) || get_verdict(item, &entry.verdict)))
+            history_add(history, &entry);
+    }
+}
+
+static void get_fences(const json_t *owner, struct findings *findings)
+{
+    const json_t *item, *name;
+    size_t i, j;
+    json_array_foreach(json_object_get(owner, "fences"), i, item) {
+        const json_t *signs = json_object_get(item, "signs");
+        struct finding finding = {
+            .since_wall_ms = get_number(item, "since_ms", 0, NUMBER_MAX),
+            .xid = get_number(item, "xid", 0, UINT16_MAX),
+            .latch = {.is_set = signs != NULL, .poll = LATCH_LONG_AGO},
+        };
+        if (!get_verdict(item, &finding.verdict) || findings_get(findings, finding.verdict.reason))
+            continue;
+        TEXT_COPY(finding.evidence, json_get_text(item, "evidence"));
+        json_array_foreach(signs, j, name) {
+            int sign = text_find(sign_names, json_string_value(name) ?: "");
+            finding.latch.signs |= sign < 0 ? 0 : BIT(sign);
+        }
+        findings->by_reason[finding.verdict.reason] = finding;
+        findings->standing |= BIT(finding.verdict.reason);
+    }
+}
+
+static struct memory get_memory(const json_t *item)
+{
+    struct memory memory = {
+        .is_faulty = json_get_bool(item, "faulty"),
+        .is_at_fault = json_get_bool(item, "at_fault"),
+        .mended_wall_ms = get_number(item, "mended_ms", 0, NUMBER_MAX),
+        .relapses = get_number(item, "relapses", 0, INT_MAX),
+        .fault_xid = get_number(item, "fault_xid", 0, UINT16_MAX),
+        .mended_xid = get_number(item, "mended_xid", 0, UINT16_MAX),
+        .probation_ends_ms = get_number(item, "probation_ends_uptime_ms", 0, NUMBER_MAX),
+        .excused_ecc_errors = get_number(item, "excused_ecc_errors", 0, NUMBER_MAX),
+        .had_persistence_mode = json_get_bool(item, "had_persistence_mode"),
+        .nvlinks_seen_up = get_number(item, "nvlinks_seen_up", 0, NUMBER_MAX),
+        .retired_pages = get_number(item, "retired_pages", 0, NUMBER_MAX),
+        .retired_pages_wall_ms = get_number(item, "retired_pages_ms", 0, NUMBER_MAX),
+    };
+    const json_t *name;
+    size_t i;
+    json_array_foreach(json_object_get(item, "waived"), i, name) {
+        int reason = reason_find(json_string_value(name) ?: "", NULL);
+        memory.waived |= reason < 0 ? 0 : BIT(reason);
+    }
+    return memory;
+}
+
+static void get_identity(const json_t *item, struct gpu *gpu)
+{
+    TEXT_COPY(gpu->identity.name, json_get_text(item, "name"));
+    TEXT_COPY(gpu->identity.serial, json_get_text(item, "serial"));
+    TEXT_COPY(gpu->identity.part_number, json_get_text(item, "part_number"));
+    TEXT_COPY(gpu->identity.vbios, json_get_text(item, "vbios"));
+    pci_parse(json_get_text(item, "pci_bus_id"), &gpu->identity.pci);
+    gpu->identity.minor = (int)get_number(item, "minor", -1, INT_MAX);
+    gpu->index = (int)get_number(item, "index", 0, NODE_MAX_GPUS - 1);
+    gpu->numa_node = (int)get_number(item, "numa_node", -1, INT16_MAX);
+}
+
+int state_check(const json_t *state, struct error *err)
+{
+    const json_t *gpus = json_object_get(state, "gpus"), *item;
+    int64_t version = json_get_int(state, "version", 0);
+    size_t i;
+    if (version > STATE_VERSION)
+        return error_set(err, -ENOTSUP,
+                         "its format is version %jd, and this gpuwarden reads version %d",
+                         (intmax_t)version, STATE_VERSION);
+    if (version < 1 || !json_is_array(gpus))
+        return error_set(err, -EINVAL, "it has no format version, or no list of GPUs");
+    json_array_foreach(gpus, i, item) {
+        if (!uuid_is_usable(json_get_text(item, "uuid")) ||
+            !json_is_array(json_object_get(item, "fences")))
+            return error_set(err, -EINVAL, "GPU %zu has no usable UUID, or no list of fences", i);
+    }
+    return 0;
+}
+
+/* With no boot ID to go by, no reboot is assumed: that would lift fences. */
+static bool has_rebooted(const json_t *state, const struct node *node)
+{
+    const char *then = json_get_text(state, "boot_id");
+    return *then && *node->kernel.boot_id && !text_equal(then, node->kernel.boot_id);
+}
+
+bool state_is_released(const json_t *state, const struct node *node)
+{
+    return json_get_bool(state, "driver_released") && !has_rebooted(state, node);
+}
+
+bool state_apply(const json_t *state, struct node *node, struct health *health)
+{
+    bool is_new_boot = has_rebooted(state, node);
+    const json_t *item;
+    size_t i;
+
+    /* Without boot IDs, a cursor might be past the whole log of a new boot. */
+    if (*node->kernel.boot_id && text_equal(json_get_text(state, "boot_id"), node->kernel.boot_id))
+        node->kernel.cursor = get_number(state, "kernel_log_cursor", 0, NUMBER_MAX);
+    TEXT_COPY(health->driver_version, is_new_boot ? "" : json_get_text(state, "driver_version"));
+    get_history(state, &health->node_history);
+
+    json_array_foreach(json_object_get(state, "gpus"), i, item) {
+        const char *uuid = json_get_text(item, "uuid");
+        int position = node_find_uuid(node, uuid);
+        if (position < 0 && (position = node_add_gpu(node, uuid)) >= 0)
+            get_identity(item, &node->gpus[position]);
+        if (position < 0)
+            continue;
+        struct gpu_record *record = &health->records[position];
+        record->memory = get_memory(item);
+        get_fences(item, &record->findings);
+        get_history(item, &record->history);
+        health_restore(health, position, is_new_boot);
+    }
+    return is_new_boot;
+}
