@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("harness")
 from harness.agent import Agent  # noqa: E402
 from harness.kubelet import Kubelet  # noqa: E402
 from harness.node import Node  # noqa: E402
+from harness.processes import is_running  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -110,3 +111,19 @@ def serve(kubelet, start_agent):
         return agent, kubelet.wait_for_plugin()
 
     return start
+
+
+@pytest.fixture
+def restart(kubelet):
+    """restart(AGENT, *VERBS): kill -9, gpusim verbs, a start. Returns the new connection."""
+    def kill_and_start(agent, *meanwhile):
+        old, probes = kubelet.plugins[-1], agent.probes
+        agent.kill()
+        agent.wait_until(lambda: not any(map(is_running, probes)), "the probes to end")
+        for verb in meanwhile:
+            agent.node.sim(*verb)
+        agent.start()
+        agent.wait_for_log("registered with the kubelet")
+        return kubelet.wait_for_plugin(after=old)
+
+    return kill_and_start

@@ -127,7 +127,7 @@ def test_impossible_preference_gets_an_empty_list(node, plugin, size, available,
 def run(node, workdir):
     """`gpuwarden run`, kept to this test's files in case it wrongly accepts a bad flag."""
     flags = as_flags(
-        **node.flags, kmsg=node.kmsg, state_dir=workdir / "state", kubelet_dir=workdir / "kubelet",
+        **node.flags, state_dir=workdir / "state", kubelet_dir=workdir / "kubelet",
         metrics_address="")
     return lambda *args, **options: gpuwarden("run", *flags, *args, **options)
 
@@ -142,6 +142,16 @@ def run(node, workdir):
     ("--log-level=loud", "debug"),
     ("--fail-on-init-error=maybe", "true"),
     ("--hang-timeout", "value"),
+    ("--probation=5", "5s"),
+    ("--max-relapses=many", "number"),
+    ("--expected-gpus=-1", "number"),
+    ("--health-policy=PcieDegarded=fence", "PcieDegraded"),
+    ("--health-policy=xid109=fense", "fence"),
+    ("--health-policy=xid109=fence/rest", "reset"),
+    ("--health-policy=xid109", "="),
+    ("--health-policy=109=fence", "xid"),
+    ("--health-policy=xid99999999999999999999=fence", "xid"),
+    ("--health-policy=xid13=fence,=warn", "="),
     ("stray", "--help"),
 ])
 def test_bad_flag_is_named_with_the_likely_fix(run, argument, fix):

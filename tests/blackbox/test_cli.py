@@ -46,10 +46,17 @@ def test_version():
 
 
 @pytest.mark.parametrize("command, words", [
-    pytest.param([], ["run", "status", "topology"], id="top"),
+    pytest.param([], ["run", "status", "topology", "explain", "unfence", "report"], id="top"),
     pytest.param(["run"], ["--kubelet-dir", "--state-dir", "--metrics-address", ":9400"], id="run"),
     pytest.param(["status"], ["--json", "--watch", "--state-dir"], id="status"),
     pytest.param(["topology"], ["--json"], id="topology"),
+    pytest.param(["explain"], ["--json"], id="explain"),
+    pytest.param(["fence"], ["--reason"], id="fence"),
+    pytest.param(["unfence"], ["--force"], id="unfence"),
+    pytest.param(["forget"], ["--state-dir"], id="forget"),
+    pytest.param(["driver"], ["release", "resume"], id="driver"),
+    pytest.param(["report"], ["--output"], id="report"),
+    pytest.param(["policy"], ["--json"], id="policy"),
 ])
 def test_help(command, words):
     result = gpuwarden(*command, "--help")

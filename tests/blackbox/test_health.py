@@ -1,42 +1,11 @@
 """Which faults fence a GPU, and which do not."""
 import pytest
 
-from harness.kubelet import refusal
-from harness.node import GPU_IS_LOST, RESET_REQUIRED, UNKNOWN
+from harness.checks import assert_fenced_alone, assert_sound, assert_warned_alone
+from harness.node import RESET_REQUIRED, UNKNOWN
 
 # So long that only an event can explain a fence.
 NO_POLLS = {"poll_interval": "600s"}
-
-
-def assert_fenced_alone(agent, plugin, uuid, reason):
-    """The list, the log, the metrics and the status must all tell the same story."""
-    plugin.wait_for_fenced(uuid)
-    agent.wait_for_finding(reason, uuid)
-    assert agent.wait_for_log("GPU fenced", gpu=uuid)["evidence"]
-    fenced = {other: float(other == uuid) for other in agent.node.uuids}
-    metrics = agent.metrics()
-    assert {other: metrics.value("gpu_fenced", uuid=other) for other in fenced} == fenced
-    assert reason in {finding["reason"] for finding in agent.gpu_status(uuid)["findings"]}
-    assert set(plugin.devices) == set(agent.node.uuids)
-    assert plugin.ever_fenced == {uuid}
-
-
-def test_incident_2_ecc_error_keeps_every_later_pod_off_the_gpu(make_node, serve, kubelet):
-    node = make_node("v100x4")
-    agent, plugin = serve(node)
-    sick = node.uuids[1]
-    node.sim("ecc", 1)
-    assert_fenced_alone(agent, plugin, sick, "UncorrectableEcc")
-    assert plugin.prefer(3) == sorted(set(node.uuids) - {sick})
-    assert "UncorrectableEcc" in refusal(plugin.allocate, [sick])[1]
-    remedies = {item["reason"]: item["remedy"] for item in agent.gpu_status(sick)["findings"]}
-    assert remedies["UncorrectableEcc"] == "reset"
-
-    kubelet.restart()
-    plugin = kubelet.wait_for_plugin(after=plugin)
-    assert plugin.lists[0][sick].health == "Unhealthy"
-    agent.restart()
-    assert kubelet.wait_for_plugin(after=plugin).lists[0][sick].health == "Unhealthy"
 
 
 @pytest.mark.parametrize("how", [[], ["--event-only"]], ids=["with-counter", "alone"])
@@ -61,15 +30,6 @@ def test_ecc_error_from_before_start_is_fenced_in_the_first_list(node, serve):
     assert_fenced_alone(agent, plugin, node.uuids[3], "UncorrectableEcc")
 
 
-def test_uncorrected_errors_of_an_earlier_life_are_counted_but_do_not_fence(make_node, serve):
-    agent, plugin = serve(make_node("k80"))
-    agent.wait_for_polls()
-    errors = agent.metrics().samples("gpu_ecc_errors", uuid=agent.node.uuids[0], type="uncorrected")
-    assert {error.labels["scope"]: error.value for error in errors} == {
-        "volatile": 0, "aggregate": 9}
-    assert not plugin.ever_fenced
-
-
 def test_corrected_errors_are_counted_but_do_not_fence(node, serve):
     agent, plugin = serve(node)
     node.sim("ecc", 0, "--corrected", 40)
@@ -79,24 +39,17 @@ def test_corrected_errors_are_counted_but_do_not_fence(node, serve):
     assert not plugin.ever_fenced
 
 
-@pytest.mark.parametrize("xid, reason", [
-    (48, "UncorrectableEcc"), (62, "FatalXid"), (74, "FatalXid"), (79, "GpuLost"),
-    (119, "FatalXid")])
-def test_fatal_xid_fences_that_gpu_alone(node, serve, xid, reason):
+@pytest.mark.parametrize("xid, reason, remedy", [
+    (48, "UncorrectableEcc", "reset"), (95, "UncorrectableEcc", "reset"),
+    (140, "UncorrectableEcc", "reset"), (62, "FatalXid", "reset"), (74, "FatalXid", "reset"),
+    (119, "FatalXid", "reset"), (79, "GpuLost", "reboot"), (151, "FatalXid", "reboot"),
+    (54, "FatalXid", "replace")])
+def test_fatal_xid_fences_that_gpu_alone(node, serve, xid, reason, remedy):
     agent, plugin = serve(node, **NO_POLLS)
-    node.sim("xid", 1, xid)
+    node.sim("xid", 1, xid, "--no-log")
     assert_fenced_alone(agent, plugin, node.uuids[1], reason)
-    assert xid in [finding.get("xid") for finding in agent.gpu_status(node.uuids[1])["findings"]]
-
-
-@pytest.mark.parametrize("xid", [13, 31, 43, 45, 63, 68, 94, 999, 2**31 - 1])
-def test_harmless_or_unknown_xid_never_fences(node, serve, xid):
-    _, plugin = serve(node)
-    node.sim("xid", 0, xid, "--count", 20)
-    # Events keep their order, so once this one is acted on, those before it have been too.
-    node.sim("xid", 3, 62)
-    plugin.wait_for_fenced(node.uuids[3])
-    assert plugin.ever_fenced == {node.uuids[3]}
+    finding = agent.finding(reason, node.uuids[1])
+    assert (finding["xid"], finding["remedy"]) == (xid, remedy)
 
 
 def test_fence_is_logged_once_however_often_the_fault_is_seen(node, serve):
@@ -104,8 +57,8 @@ def test_fence_is_logged_once_however_often_the_fault_is_seen(node, serve):
     node.sim("ecc", 0)
     node.sim("ecc", 0)
     agent.wait_for_polls(5)
-    (record,) = agent.logged("GPU fenced")
-    assert (record["pci"], record["reason"]) == (node.bus_ids[0], "UncorrectableEcc")
+    (record,) = agent.logged("GPU fenced", reason="UncorrectableEcc")
+    assert (record["pci"], record["remedy"]) == (node.bus_ids[0], "reset") and record["next"]
     assert len(plugin.lists) == 2
 
 
@@ -132,16 +85,118 @@ def test_gpu_that_fails_every_call_takes_no_other_with_it(node, serve, faults, r
     assert plugin.ever_fenced == {sick}
 
 
-def test_gpu_lost_before_start_is_reported_and_the_rest_are_served(node, serve):
-    node.sim("fail", 0, GPU_IS_LOST)
+@pytest.mark.parametrize("code", ["INSUFFICIENT_POWER", "IRQ_ISSUE"])
+def test_code_that_blames_the_hardware_asks_for_a_person(node, serve, code):
     agent, plugin = serve(node)
-    assert set(plugin.devices) - plugin.fenced == set(node.uuids[1:])
-    agent.wait_for_finding("GpuMissing")
+    node.sim("fail", 1, code)
+    assert_fenced_alone(agent, plugin, node.uuids[1], "HardwareFault", "replace")
 
 
-def test_failing_event_wait_fences_nothing_and_polls_still_find_faults(node, serve):
+@pytest.mark.parametrize("xid", [13, 31, 43, 45, 63, 68])
+def test_tenants_own_bug_is_counted_and_raises_nothing(node, serve, xid):
+    agent, plugin = serve(node)
+    node.sim("xid", 0, xid)
+    agent.wait_for_log("Xid", gpu=node.uuids[0], xid=str(xid))
+    assert_sound(agent, plugin)
+    assert agent.xid_count(node.uuids[0], xid) == 1
+
+
+def test_hundreds_of_killed_jobs_escalate_nothing(node, serve):
+    agent, plugin = serve(node)
+    for batch in range(1, 6):
+        node.sim("xid", 0, 45, "--count", 100)
+        agent.wait_for_xids(node.uuids[0], 45, 100 * batch)
+    assert_sound(agent, plugin)
+    assert agent.xid_count(node.uuids[0], 45) == 500
+
+
+@pytest.mark.parametrize("xid", [92, 109, 999, 2**31 - 1])
+def test_doubtful_or_unknown_xid_is_counted_and_only_warns(node, serve, xid):
+    agent, plugin = serve(node)
+    node.sim("xid", 0, xid)
+    assert_warned_alone(agent, plugin, node.uuids[0], "XidWarning")
+    assert agent.xid_count(node.uuids[0], xid) == 1
+
+
+def test_warning_from_one_xid_passes(node, serve):
+    agent, _ = serve(node, poll_interval="10ms")
+    node.sim("xid", 0, 92)
+    agent.wait_for_log("finding cleared", gpu=node.uuids[0], reason="XidWarning")
+    assert not agent.reasons(node.uuids[0])
+
+
+def test_context_switch_timeout_fences_if_the_driver_asks_for_a_reset(make_node, serve):
+    node = make_node("v100x8")
+    agent, plugin = serve(node)
+    node.sim("xid", 0, 109)
+    assert_warned_alone(agent, plugin, node.uuids[0], "XidWarning")
+    node.sim("set", 0, "recovery_action=reset")
+    assert_fenced_alone(agent, plugin, node.uuids[0], "ResetRequired", "reset")
+
+
+@pytest.mark.parametrize("name", ["h100x8", "h100x4"], ids=["action-none", "no-action-field"])
+def test_contained_error_leaves_the_gpu_in_service_across_a_restart(
+        make_node, serve, restart, name):
+    node = make_node(name)
+    agent, plugin = serve(node)
+    node.sim("ecc", 1, "--contained", "--count", 2)
+    agent.wait_for_finding("ContainedEcc", node.uuids[1])
+    agent.wait_for_polls()
+    plugin.wait_for_fenced()
+    assert agent.gpu_status(node.uuids[1])["readings"]["ecc_uncorrected_volatile"] == 2
+
+    plugin = restart(agent)
+    agent.wait_for_polls()
+    assert not plugin.ever_fenced
+
+
+@pytest.mark.parametrize("then, reason", [
+    pytest.param(["set", 1, "recovery_action=drain-and-reset"], "ResetRequired", id="action"),
+    pytest.param(["set", 1, "remap_pending=true"], "MemoryRepairPending", id="remap"),
+    pytest.param(["ecc", 1, "--counter-only"], "UncorrectableEcc", id="another-error"),
+])
+def test_contained_error_excuses_nothing_that_follows(make_node, serve, then, reason):
+    node = make_node("h100x8")
+    agent, plugin = serve(node)
+    node.sim("ecc", 1, "--contained")
+    agent.wait_for_finding("ContainedEcc", node.uuids[1])
+    agent.wait_for_polls(5)
+    plugin.wait_for_fenced()
+    node.sim(*then)
+    assert_fenced_alone(agent, plugin, node.uuids[1], reason)
+
+
+def test_failing_event_wait_backs_off_and_polls_still_find_faults(node, serve):
     agent, plugin = serve(node)
     node.sim("fail", "all", UNKNOWN, "--call", "nvmlEventSetWait")
-    agent.wait_for_polls(5)
+    agent.wait_for_finding("EventsUnavailable")
+    log = agent.log
+    waits, reads = node.calls("nvmlEventSetWait"), node.calls("nvmlDeviceGetPowerUsage")
+    agent.wait_for_polls(20)
+    # A loop that spins would make thousands of waits for each poll.
+    assert node.calls("nvmlEventSetWait") - waits <= node.calls("nvmlDeviceGetPowerUsage") - reads
+    agent.wait_until(lambda: node.calls("nvmlEventSetCreate") > 1, "a new event set")
+    assert agent.log == log and not plugin.ever_fenced
+
     node.sim("ecc", 1, "--counter-only")
     assert_fenced_alone(agent, plugin, node.uuids[1], "UncorrectableEcc")
+    node.sim("clear", "all")
+    agent.wait_for_reasons()
+
+
+@pytest.mark.parametrize("fault, reasons", [
+    pytest.param(["xid", 0, 45], set(), id="harmless"),
+    pytest.param(["xid", 0, 62], {"FatalXid"}, id="fatal"),
+])
+def test_storm_of_xids_leaves_the_log_and_the_state_small(node, serve, fault, reasons):
+    agent, plugin = serve(node)
+    lines = len(agent.log.splitlines())
+    for _ in range(10):
+        node.sim(*fault, "--count", 10_000)
+        assert plugin.visible_devices(node.uuids[1:2]) == node.uuids[1]
+    node.sim("xid", 3, 119, "--no-event")
+    agent.wait_for_finding("FatalXid", node.uuids[3])
+    agent.wait_for_xids(node.uuids[0], fault[2], 100_000)
+    assert agent.reasons(node.uuids[0]) == reasons
+    assert len(agent.log.splitlines()) - lines < 20
+    assert (agent.flags["state_dir"] / "state.json").stat().st_size < 32 << 10

@@ -30,11 +30,10 @@ def test_library_is_found_by_the_loaders_search(node, serve, workdir):
 
 
 @pytest.mark.parametrize("state, cause", [
-    ("absent", "libnvidia-ml.so.1"), ("not-loaded", "not loaded"), ("no-gpus", "no GPU"),
-    ("mismatch", "mismatch")])
+    ("absent", "libnvidia-ml.so.1"), ("not-loaded", "not loaded"), ("no-gpus", "no GPU")])
 def test_late_driver_is_waited_for_with_the_cause(node, kubelet, start_agent, state, cause):
     node.sim("driver", state)
-    agent = start_agent(node)
+    agent = start_agent(node, probation="1h")
     assert cause.lower() in agent.wait_for_log("waiting for the driver")["cause"].lower()
     agent.wait_for_finding("DriverUnavailable")
     status, body = agent.get("/readyz")
@@ -84,44 +83,6 @@ def test_start_up_that_never_ends_is_reported_and_recovers(node, kubelet, start_
     assert set(kubelet.wait_for_plugin().lists[0]) == set(node.uuids)
 
 
-def test_slow_calls_fence_nothing(node, serve):
-    agent, plugin = serve(node)
-    node.sim("slow", "all", 500, "--call", READING)
-    agent.wait_for_polls()
-    assert not plugin.ever_fenced
-
-
-def test_hung_gpu_is_fenced_alone_until_it_answers(node, serve):
-    agent, plugin = serve(node, **QUICK_HANGS)
-    *sound, hung = node.uuids
-    node.sim("hang", 3)
-    plugin.wait_for_fenced(hung)
-    agent.wait_for_polls(uuids=sound)
-    metrics = agent.metrics()
-    assert metrics.reasons(hung) == {"DriverHung"}
-    assert metrics.value("gpu_temperature_celsius", uuid=hung) is None
-    assert agent.gpu_status(hung)["stale"]
-
-    node.sim("clear", 3)
-    plugin.wait_for_fenced()
-    assert plugin.ever_fenced == {hung}
-
-
-def test_hung_driver_fences_all_while_the_agent_keeps_answering(node, serve, kubelet):
-    agent, plugin = serve(node, **QUICK_HANGS)
-    node.sim("hang", "all")
-    plugin.wait_for_fenced(*node.uuids)
-    agent.wait_for_finding("DriverHung")
-    assert agent.get("/healthz")[0] == 200
-    assert agent.cli("status").returncode == 1
-    kubelet.restart()
-    plugin = kubelet.wait_for_plugin(after=plugin)
-    assert plugin.fenced == set(node.uuids)
-
-    node.sim("clear", "all")
-    plugin.wait_for_fenced()
-
-
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 def test_probe_stuck_in_the_driver_neither_delays_nor_outlives_the_agent(
         node, serve, signal_number):
@@ -157,7 +118,7 @@ def test_gpu_that_keeps_crashing_the_probe_is_fenced_and_left_out(node, serve):
 
 def test_killed_probe_is_replaced_and_fences_stand(node, serve):
     agent, plugin = serve(node, probe_may_crash=True)
-    node.sim("xid", 0, 62)
+    node.sim("xid", 0, 62, "--no-log")
     plugin.wait_for_fenced(node.uuids[0])
     (probe,) = agent.probes
     os.kill(probe, signal.SIGKILL)

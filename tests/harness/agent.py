@@ -14,6 +14,8 @@ from .paths import GPUWARDEN
 from .wait import PATIENCE_S, wait_until
 
 SHOWN_LOG_CHARACTERS = 10_000
+MARKER_XID = 141  # Harmless, and used by no test.
+COMMANDS_THAT_ASK_NO_DRIVER = {"fence", "unfence", "forget", "driver"}
 LOGFMT_PAIR = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
 
 
@@ -28,8 +30,8 @@ class Agent:
         self.node = node
         self.log_file = log_file
         self.flags = {
-            **node.flags, "kmsg": node.kmsg, "metrics_address": "127.0.0.1:0",
-            "poll_interval": "50ms", **flags}
+            **node.flags, "metrics_address": "127.0.0.1:0", "poll_interval": "50ms",
+            "probation": "100ms", **flags}
         self._env = env
         self._launcher = launcher
         self._probe_may_crash = probe_may_crash
@@ -152,6 +154,30 @@ class Agent:
     def wait_for_finding(self, reason, uuid=""):
         self.wait_for_metric("finding", 1, uuid=uuid, reason=reason)
 
+    def reasons(self, uuid=""):
+        return self.metrics().reasons(uuid)
+
+    def wait_for_reasons(self, *reasons, uuid=""):
+        """Waits until a GPU, or by default the node, has these findings and no others."""
+        self.wait_until(
+            lambda: self.reasons(uuid) == set(reasons), f"{uuid or 'the node'} to have {reasons}")
+
+    def wait_until_cleared(self, reason, uuid=""):
+        self.wait_for_metric("finding", None, uuid=uuid, reason=reason)
+
+    def xid_count(self, uuid, xid):
+        return self.metrics().value("xid_errors_total", uuid=uuid, xid=str(xid)) or 0
+
+    def wait_for_xids(self, uuid, xid, count):
+        self.wait_for_metric("xid_errors_total", count, uuid=uuid, xid=str(xid))
+
+    def wait_for_kernel_log(self):
+        """Returns once the agent has read all that is in the kernel log now."""
+        uuid = self.node.uuids[-1]
+        before = self.xid_count(uuid, MARKER_XID)
+        self.node.sim("xid", len(self.node.uuids) - 1, MARKER_XID, "--no-event")
+        self.wait_until(lambda: self.xid_count(uuid, MARKER_XID) > before, "the log to be read")
+
     def wait_for_polls(self, count=3, uuids=None):
         """Lets every GPU be polled `count` more times: the way to show that nothing happens."""
         def fewest_since(before):
@@ -164,12 +190,28 @@ class Agent:
         start = self.metrics()
         self.wait_until(lambda: fewest_since(start) >= count, f"{count} more polls")
 
-    def command(self, *args):
+    def command(self, name, *args):
         """The arguments that aim a gpuwarden command at this agent."""
-        return [*args, *as_flags(state_dir=self.flags["state_dir"], **self.node.flags)]
+        node_flags = {} if name in COMMANDS_THAT_ASK_NO_DRIVER else self.node.flags
+        return [name, *map(str, args), *as_flags(state_dir=self.flags["state_dir"], **node_flags)]
 
     def cli(self, *args):
         return gpuwarden(*self.command(*args))
+
+    def do(self, *args):
+        """Runs a command that must succeed, and returns its output."""
+        result = self.cli(*args)
+        assert result.returncode == 0, result
+        return result.stdout
+
+    def reset_gpu(self, index):
+        """As an operator does it: the simulator, like the driver, refuses while NVML is open."""
+        self.do("driver", "release")
+        self.node.sim("reset", index)
+        self.do("driver", "resume")
+
+    def explain(self, gpu):
+        return json.loads(self.cli("explain", gpu, "--json").stdout)
 
     def status(self):
         status = json.loads(self.cli("status", "--json").stdout)
@@ -179,3 +221,10 @@ class Agent:
     def gpu_status(self, uuid):
         (gpu,) = (gpu for gpu in self.status()["gpus"] if gpu["uuid"] == uuid)
         return gpu
+
+    def finding(self, reason, uuid=""):
+        """Waits for a finding of a GPU, or by default of the node, and returns it from `status`."""
+        self.wait_for_finding(reason, uuid)
+        owner = self.gpu_status(uuid) if uuid else self.status()
+        (finding,) = (item for item in owner["findings"] if item["reason"] == reason)
+        return finding

@@ -77,6 +77,10 @@ class Plugin:
         return unhealthy(self.devices)
 
     @property
+    def first_fenced(self):
+        return unhealthy(self.lists[0])
+
+    @property
     def ever_fenced(self):
         return set().union(*map(unhealthy, list(self.lists)))
 

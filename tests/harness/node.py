@@ -37,6 +37,7 @@ class Node:
             "driver_root_ctr_path": self.driver_root,
             "sys_root": directory / "sys",
             "proc_root": directory / "proc",
+            "kmsg": self.kmsg,
         }
         if edit:
             description = json.loads((GPUSIM.parent / f"nodes/{name}.json").read_text())
@@ -53,6 +54,10 @@ class Node:
 
     def state(self):
         return json.loads(self.sim("show"))
+
+    def calls(self, prefix="nvml"):
+        """How often the functions whose names begin with `prefix` have been called."""
+        return sum(n for name, n in self.state()["calls"].items() if name.startswith(prefix))
 
     def wait_until_stuck(self):
         wait_until(lambda: self.state()["stuck"], "a call to get stuck in the driver")

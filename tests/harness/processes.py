@@ -31,5 +31,12 @@ def open_files(pid):
     return targets
 
 
+def thread_count(pid):
+    try:
+        return len(os.listdir(f"/proc/{pid}/task"))
+    except GONE:
+        return 0
+
+
 def memory_map(pid):
     return Path(f"/proc/{pid}/maps").read_text()

@@ -28,3 +28,21 @@ def test_pods_get_the_best_pair_and_avoid_a_broken_gpu_across_a_kubelet_restart(
 
     cluster.create_pod("one-too-many", gpus=1)
     cluster.wait_until_unschedulable("one-too-many")
+
+
+def test_fence_outlives_the_agent_and_the_gpu_is_allocatable_again_after_a_reset(
+        cluster, make_node, start_node_agent):
+    node = make_node("v100x8")
+    agent = start_node_agent(node)
+    cluster.wait_for_gpus(capacity=8, allocatable=8)
+    node.sim("xid", 1, 119)
+    cluster.wait_for_gpus(capacity=8, allocatable=7)
+    agent.wait_for_reasons("FatalXid", "ResetRequired", uuid=node.uuids[1])
+
+    agent.restart()
+    agent.wait_until_ready()
+    assert cluster.run_pod("all-but-one", gpus=7) == set(node.uuids) - {node.uuids[1]}
+
+    agent.reset_gpu(1)
+    cluster.wait_for_gpus(capacity=8, allocatable=8)
+    assert cluster.run_pod("on-the-mended-gpu", gpus=1) == {node.uuids[1]}
