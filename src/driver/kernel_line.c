@@ -57,7 +57,9 @@ static const char *parse_error_head(const char *text, struct kernel_line *line)
     uint64_t number = 0;
     text = skip(text, "(");
     text = text ? pci_parse(skip(text, "PCI:") ?: text, &line->address) : NULL;
-    text = skip_number(skip(text ? strchr(text, ')') : NULL, "): "), &number);
+    if (skip(text, " GPU-I:"))
+        text += strspn(text, " GPU-CI:0123456789");
+    text = skip_number(skip(text, "): "), &number);
     if (!text || (*text && *text != ','))
         return NULL;
     line->event.xid = MIN(number, UINT16_MAX);

@@ -122,6 +122,8 @@ static void take_xid(struct health *health, const struct gpu_event *event)
 
     if (verdict.severity > SEVERITY_NOTE) {
         latch_fault(health, event->gpu, verdict, event, is_new, evidence);
+    } else if (xid == XID_RECOVERY_ACTION) {
+        /* The action speaks for itself, below or at the next poll. */
     } else if (!tally->told_ms || health->moment.now_ms - tally->told_ms >= RETELL_MS) {
         tally->told_ms = health->moment.now_ms;
         ledger_tell(health, (int)event->gpu, HAPPENING_XID, xid, "%s", evidence);
