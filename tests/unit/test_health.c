@@ -133,6 +133,20 @@ TEST(a_fatal_xid_outlasts_any_quiet_and_a_warning_does_not)
     assert_string_equal(standing(), "FatalXid");
 }
 
+TEST(a_repair_does_not_cover_a_fault_that_came_after_it)
+{
+    health_witness(&health, &(struct gpu_event){GPU_EVENT_XID, 0, 119});
+    set_reading(READING_RECOVERY_ACTION, RECOVERY_RESET);
+    poll_after(POLL_MS);
+
+    /* Both while no poll is looking. */
+    set_reading(READING_RECOVERY_ACTION, RECOVERY_NONE);
+    health_witness(&health, &(struct gpu_event){GPU_EVENT_XID, 0, 62});
+    for (int i = 0; i < 5; i++)
+        poll_after(MINUTE_MS);
+    assert_string_equal(standing(), "FatalXid");
+}
+
 TEST(pages_retired_over_months_are_wear_and_within_a_week_a_fault)
 {
     set_reading(READING_RETIRED_PAGES_SINGLE_BIT, 0);
@@ -192,6 +206,7 @@ UNIT_MAIN(ON_SOUND_NODE(a_call_warns_at_5_s_and_fences_at_10_but_a_cold_start_ha
           ON_SOUND_NODE(a_fault_after_a_good_day_is_no_relapse),
           ON_SOUND_NODE(probation_does_not_end_in_silence),
           ON_SOUND_NODE(a_fatal_xid_outlasts_any_quiet_and_a_warning_does_not),
+          ON_SOUND_NODE(a_repair_does_not_cover_a_fault_that_came_after_it),
           ON_SOUND_NODE(pages_retired_over_months_are_wear_and_within_a_week_a_fault),
           ON_SOUND_NODE(pcie_replays_are_judged_by_their_rate),
           ON_SOUND_NODE(a_tenants_errors_cannot_push_a_fence_out_of_the_history),
