@@ -19,8 +19,8 @@ static int fence(const struct order *order, struct error *err)
     if (!why[strspn(why, " \t\r\n")])
         return error_set(err, -EINVAL, "say why, for the next person on call: --reason TEXT");
     if (strlen(why) > FENCE_REASON_MAX_BYTES)
-        return error_set(err, -EINVAL, "--reason has %zu bytes, and the limit is %d; shorten it",
-                         strlen(why), FENCE_REASON_MAX_BYTES);
+        return error_set(err, -EINVAL, "--reason is over the limit of %d bytes; shorten it",
+                         FENCE_REASON_MAX_BYTES);
     health_fence_by_hand(&order->monitor->health, order->gpu, why);
     return 0;
 }

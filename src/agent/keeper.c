@@ -8,11 +8,16 @@
 /* So a storm of harmless Xids costs a write every ten seconds. */
 enum { POLLS_BETWEEN_MINOR_SAVES = 5 };
 
-bool keeper_says_released(const struct keeper *keeper, const struct node *node)
+bool keeper_says_released(struct keeper *keeper, const struct node *node)
 {
-    struct error damage;
-    AUTO_JSON json_t *state = store_load(keeper->dir, false, &damage);
-    return state_is_released(state, node);
+    struct file_mark mark = store_mark(keeper->dir);
+    if (!file_mark_equal(mark, keeper->peeked)) {
+        struct error damage;
+        AUTO_JSON json_t *state = store_load(keeper->dir, false, &damage);
+        keeper->peeked = mark;
+        keeper->is_released = state_is_released(state, node);
+    }
+    return keeper->is_released;
 }
 
 bool keeper_load(struct keeper *keeper, bool is_owner, struct node *node, struct health *health)

@@ -1,6 +1,7 @@
 /* Decides when the health records go to disk, and turns trouble with that into findings. */
 #pragma once
 
+#include "base/file.h"
 #include "health/health.h"
 
 /* Starts as zeros, but for `dir`. */
@@ -11,9 +12,12 @@ struct keeper {
     uint64_t saved_gpus;
     char damage[400];
     bool has_damaged_file;
+    struct file_mark peeked;
+    bool is_released;
 };
 
-bool keeper_says_released(const struct keeper *keeper, const struct node *node);
+/* Cheap while the file does not change. */
+bool keeper_says_released(struct keeper *keeper, const struct node *node);
 
 /* Brings the stored records into force. Returns true if the node has been rebooted since. */
 bool keeper_load(struct keeper *keeper, bool is_owner, struct node *node, struct health *health);

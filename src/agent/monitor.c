@@ -57,8 +57,18 @@ static bool hear_witnesses(struct monitor *monitor)
     return monitor->is_complete;
 }
 
+static void follow_stored_release(struct monitor *monitor)
+{
+    if (!keeper_says_released(&monitor->keeper, &monitor->node))
+        supervisor_resume(monitor->supervisor);
+    else if (!monitor->node.driver.is_released)
+        supervisor_release(monitor->supervisor);
+}
+
 void monitor_refresh(struct monitor *monitor)
 {
+    if (monitor->role != MONITOR_OWNER)
+        follow_stored_release(monitor);
     monitor_begin(monitor);
     bool can_judge = hear_witnesses(monitor);
     health_review_driver(&monitor->health);
@@ -166,10 +176,7 @@ void monitor_start(struct monitor *monitor, enum monitor_role role)
     monitor->role = role;
     if (!monitor->supervisor)
         start_supervisor(monitor);
-    if (keeper_says_released(&monitor->keeper, node))
-        supervisor_release(monitor->supervisor);
-    else
-        supervisor_resume(monitor->supervisor);
+    follow_stored_release(monitor);
     if (role == MONITOR_STANDBY)
         return;
 

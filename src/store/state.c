@@ -62,6 +62,7 @@ json_t *state_encode(const struct health *health)
     const struct node *node = health->node;
     json_t *state = must(json_object());
     json_put_int(state, "version", STATE_VERSION);
+    json_put_int(state, "saved_ms", health->moment.wall_ms);
     json_put_text(state, "boot_id", node->kernel.boot_id);
     json_put_int(state, "kernel_log_cursor", (int64_t)node->kernel.cursor);
     json_put_text(state, "driver_version", health->driver_version);
@@ -216,6 +217,16 @@ bool state_is_released(const json_t *state, const struct node *node)
     return json_get_bool(state, "driver_released") && !has_rebooted(state, node);
 }
 
+/* An agent that stood by has seen events too, but the one that wrote the state may have had the
+ * last word on them. */
+static void drop_known_findings(struct findings *findings, int64_t saved_wall_ms)
+{
+    FOR_EACH_BIT(reason, findings->standing) {
+        if (findings->by_reason[reason].since_wall_ms <= saved_wall_ms)
+            findings->standing &= ~BIT(reason);
+    }
+}
+
 bool state_apply(const json_t *state, struct node *node, struct health *health)
 {
     bool is_new_boot = has_rebooted(state, node);
@@ -236,6 +247,7 @@ bool state_apply(const json_t *state, struct node *node, struct health *health)
         if (position < 0)
             continue;
         struct gpu_record *record = &health->records[position];
+        drop_known_findings(&record->findings, json_get_int(state, "saved_ms", 0));
         record->memory = get_memory(item);
         get_fences(item, &record->findings);
         get_history(item, &record->history);

@@ -14,6 +14,6 @@ int state_check(const json_t *state, struct error *err);
 /* Was the driver released, in this boot? */
 bool state_is_released(const json_t *state, const struct node *node);
 
-/* Adds the remembered GPUs to the node, and their records to `health`. Findings that stand there
- * already are kept. Returns true if the node has been rebooted since. */
+/* Adds the remembered GPUs to the node, and their records to `health`. Findings that have come
+ * since it was saved are kept. Returns true if the node has been rebooted since. */
 bool state_apply(const json_t *state, struct node *node, struct health *health);

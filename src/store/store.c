@@ -1,6 +1,5 @@
 #include "store/store.h"
 
-#include "base/file.h"
 #include "base/writer.h"
 #include "store/state.h"
 
@@ -55,6 +54,12 @@ json_t *store_load(const char *dir, bool is_owner, struct error *damage)
                                   ? "; its backup is in use"
                                   : "; there is no usable backup, so earlier fences are lost");
     return state;
+}
+
+struct file_mark store_mark(const char *dir)
+{
+    AUTO_FREE char *path = xasprintf(STATE_FILE, dir);
+    return file_mark(path);
 }
 
 bool store_has_damaged_file(const char *dir)

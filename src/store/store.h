@@ -3,12 +3,14 @@
  * damaged. */
 #pragma once
 
-#include "base/error.h"
+#include "base/file.h"
 #include "base/json.h"
 
 /* Returns the state, which has passed state_check, or NULL if there is none. `damage` gets what was
  * wrong, with a code of 0 if nothing was. Only the owner sets a damaged file aside. */
 json_t *store_load(const char *dir, bool is_owner, struct error *damage);
+
+struct file_mark store_mark(const char *dir);
 
 /* A file that was set aside is still there. */
 bool store_has_damaged_file(const char *dir);
