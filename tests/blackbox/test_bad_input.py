@@ -145,19 +145,26 @@ def run(node, workdir):
     ("--probation=5", "5s"),
     ("--max-relapses=many", "number"),
     ("--expected-gpus=-1", "number"),
-    ("--health-policy=PcieDegarded=fence", "PcieDegraded"),
-    ("--health-policy=xid109=fense", "fence"),
-    ("--health-policy=xid109=fence/rest", "reset"),
-    ("--health-policy=xid109", "="),
-    ("--health-policy=109=fence", "xid"),
-    ("--health-policy=xid99999999999999999999=fence", "xid"),
-    ("--health-policy=xid13=fence,=warn", "="),
     ("stray", "--help"),
 ])
 def test_bad_flag_is_named_with_the_likely_fix(run, argument, fix):
     result = run(argument)
     assert (result.returncode, result.stdout) == (2, "")
     assert argument.partition("=")[0] in result.stderr and fix in result.stderr
+
+
+@pytest.mark.parametrize("rule, fix", [
+    ("PcieDegarded=fence", "PcieDegraded"),
+    ("xid109=fense", "note, warn or fence"),
+    ("xid109=fence/rest", "reset"),
+    ("xid109", "KEY=SEVERITY"),
+    ("xid99999999999999999999=fence", "xid999"),
+    ("=warn", "gpuwarden policy"),
+])
+def test_bad_policy_rule_is_named_with_the_likely_fix(run, rule, fix):
+    result = run(f"--health-policy=xid13=fence,{rule}")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert f'"{rule}"' in result.stderr and fix in result.stderr
 
 
 def test_bad_variable_is_named(run):

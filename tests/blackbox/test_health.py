@@ -115,7 +115,7 @@ def test_doubtful_or_unknown_xid_is_counted_and_only_warns(node, serve, xid):
     agent, plugin = serve(node)
     node.sim("xid", 0, xid)
     assert_warned_alone(agent, plugin, node.uuids[0], "XidWarning")
-    assert agent.xid_count(node.uuids[0], xid) == 1
+    assert agent.metrics().value("xid_errors_total", uuid=node.uuids[0]) == 1
 
 
 def test_warning_from_one_xid_passes(node, serve):

@@ -146,7 +146,7 @@ def test_record_from_before_a_repair_is_not_acted_on_again(make_node, serve, res
     assert_back_in_service(agent, plugin, node.uuids[0])
 
     assert_sound(agent, restart(agent))
-    assert {"xid": 119, "count": 1} in agent.explain(0)["xids"]
+    assert agent.explain(0)["relapses"] == 0
 
 
 def test_record_from_before_a_driver_reload_is_not_acted_on(node, serve):

@@ -28,7 +28,8 @@ def test_explain_says_what_happened_when_why_and_what_to_do(node, serve):
     result = agent.cli("explain", 1)
     assert result.returncode == 1
     text = " ".join(result.stdout.split())
-    facts = [node.uuids[1], node.bus_ids[1], "FatalXid", "119", "fenced", finding["next"]]
+    next_step = finding["next"].replace("UUID", node.uuids[1])
+    facts = [node.uuids[1], node.bus_ids[1], "FatalXid", "119", "fenced", next_step]
     assert [fact for fact in facts if fact.lower() not in text.lower()] == []
     assert finding["since"][:10] in text
 
@@ -89,10 +90,12 @@ def test_name_of_no_gpu_or_of_several_is_refused(node, serve, command):
 
 @pytest.mark.parametrize("args, hint", [
     (["fence", 1], "--reason"), (["fence", 1, "--reason="], "--reason"),
-    (["fence", "--reason=x"], "GPU"), (["fence", 1, 2, "--reason=x"], ""), (["unfence"], "GPU"),
-    (["explain"], "GPU"), (["driver"], "release"), (["driver", "relaese"], "release")], ids=str)
-def test_incomplete_command_changes_nothing(node, serve, args, hint):
-    agent, plugin = serve(node)
+    pytest.param(["fence", 1, "--reason", "x" * 20_000], "limit", id="endless-reason"),
+    (["fence", "--reason=x"], "GPU"), (["fence", 1, 2, "--reason=x"], "--help"),
+    (["unfence"], "GPU"), (["explain"], "GPU"), (["driver"], "release"),
+    (["driver", "relaese"], "release")], ids=str)
+def test_mistaken_command_changes_nothing(node, serve, args, hint):
+    agent, _ = serve(node)
     result = agent.cli(*args)
     assert result.returncode == 2 and hint in result.stderr
     assert agent.cli("status").returncode == 0
@@ -120,7 +123,7 @@ def test_operators_fence_outlasts_resets_and_reboots_and_so_does_its_lifting(nod
     assert not restart(agent).first_fenced
 
 
-@pytest.mark.parametrize("text", [HOSTILE_TEXT, "é" * 1000], ids=["escapes", "long"])
+@pytest.mark.parametrize("text", [HOSTILE_TEXT, "é" * 125], ids=["escapes", "longest"])
 def test_hostile_reason_stays_text_everywhere(node, serve, restart, text):
     agent, _ = serve(node)
     agent.do("fence", 1, "--reason", text)
@@ -151,11 +154,11 @@ def test_unfence_over_a_standing_fault_needs_force_and_then_lasts(node, serve, r
     plugin.wait_for_fenced(sick)
 
 
-@pytest.mark.parametrize("key, reason", [
-    ("retired_pending=true", "MemoryRepairPending"),
-    ("ecc_uncorrected_volatile=1", "UncorrectableEcc")], ids=["flag", "counter"])
+@pytest.mark.parametrize("key, warnings", [
+    ("retired_pending=true", {"MemoryRepairPending"}), ("ecc_uncorrected_volatile=1", set()),
+], ids=["flag", "counter"])
 def test_forced_fault_that_polls_still_see_fences_again_only_if_it_comes_again(
-        node, serve, restart, key, reason):
+        node, serve, restart, key, warnings):
     node.sim("set", 1, key)
     agent, plugin = serve(node)
     agent.do("unfence", 1, "--force")
@@ -163,10 +166,11 @@ def test_forced_fault_that_polls_still_see_fences_again_only_if_it_comes_again(
     plugin = restart(agent)
     agent.wait_for_polls(5)
     assert not plugin.ever_fenced
-    assert agent.finding(reason, node.uuids[1])["severity"] == "warn"
+    assert agent.reasons(node.uuids[1]) == warnings
 
     node.sim("reset", 1, "--force")
-    agent.wait_for_reasons(uuid=node.uuids[1])
+    agent.wait_for_polls()
+    assert not agent.reasons(node.uuids[1])
     node.sim("set", 1, key)
     plugin.wait_for_fenced(node.uuids[1])
 

@@ -19,7 +19,7 @@ def verdicts(*flags, env=None):
     """{reason or Xid: "severity/remedy"}"""
     table = policy(*flags, env=env)
     return {
-        row.get("xid", row["reason"]): f"{row['severity']}/{row['remedy']}"
+        row.get("xid") or row["reason"]: f"{row['severity']}/{row['remedy']}"
         for row in table["checks"] + table["xids"]}
 
 

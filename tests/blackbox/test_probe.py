@@ -104,16 +104,20 @@ def test_crash_is_named_and_fences_nothing_if_it_happens_once(node, serve):
     assert not plugin.ever_fenced and not plugin.ended.is_set()
 
 
-def test_gpu_that_keeps_crashing_the_probe_is_fenced_and_left_out(node, serve):
+def test_gpu_that_keeps_crashing_the_probe_is_left_out_until_it_stops(node, serve):
     agent, plugin = serve(node, probe_may_crash=True)
     *sound, sick = node.uuids
     node.sim("crash", 3, "--call", READING)
     agent.wait_for_finding("DriverCrashed", sick)
     agent.wait_for_polls(uuids=sound)
-    starts = agent.metrics().value("probe_starts_total")
-    agent.wait_for_polls(10, uuids=sound)
-    assert agent.metrics().value("probe_starts_total") == starts
-    assert plugin.fenced == plugin.ever_fenced == {sick}
+    crashes = agent.logged("probe crashed")
+    agent.wait_for_polls(20, uuids=sound)
+    assert agent.logged("probe crashed") == crashes
+    assert plugin.fenced == {sick}
+
+    node.sim("clear", 3)
+    plugin.wait_for_fenced()
+    assert plugin.ever_fenced == {sick}
 
 
 def test_killed_probe_is_replaced_and_fences_stand(node, serve):

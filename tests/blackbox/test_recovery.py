@@ -150,11 +150,21 @@ def test_each_relapse_doubles_the_probation_and_the_third_asks_for_a_person(node
 def test_fault_that_returns_after_each_reboot_is_a_relapse(node, serve, restart):
     agent, plugin = serve(node, max_relapses=1)
     for fenced_after_reboot in (set(), {node.uuids[1]}):
-        node.sim("xid", 1, 79)
+        node.sim("xid", 1, 62)
         plugin.wait_for_fenced(node.uuids[1])
         plugin = restart(agent, ["reboot"])
         assert plugin.first_fenced == fenced_after_reboot
     assert agent.reasons(node.uuids[1]) == {"KeepsFailing"}
+
+
+def test_gpu_that_falls_off_the_bus_again_after_a_reboot_is_to_be_replaced(node, serve, restart):
+    agent, _ = serve(node)
+    for remedy in ("reboot", "replace"):
+        node.sim("lose", 1)
+        agent.wait_for_kernel_log()
+        assert agent.finding("GpuLost", node.uuids[1])["remedy"] == remedy
+        plugin = restart(agent, ["reboot"])
+    assert plugin.first_fenced == {node.uuids[1]}
 
 
 def test_faults_further_apart_than_the_window_are_no_relapse(node, serve):
