@@ -4,7 +4,7 @@
 # shellcheck source=sim/kubelet/rig.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../kubelet/rig.sh"
 
-attended=0 bold='' dim='' red='' green='' cyan='' plain='' shown='' uuids=()
+attended=0 bold='' dim='' red='' green='' cyan='' plain='' shown='' shown_status=0 uuids=()
 [[ ! -t 1 ]] || attended=1
 if ((attended)) && [[ -z ${NO_COLOR:-} && ${TERM:-dumb} != dumb ]]; then
     bold=$'\e[1m' dim=$'\e[2m' red=$'\e[31m' green=$'\e[32m' cyan=$'\e[36m' plain=$'\e[0m'
@@ -20,13 +20,15 @@ pause() {
     fi
 }
 
-# scene BUILD NODE TITLE: starts the agent on a new simulated node, and fills $uuids by GPU index.
+# scene BUILD NODE TITLE [FLAG...]: starts the agent on a new simulated node, and fills $uuids by GPU
+# index. The flags are for shortening its waits, and the audience is told of them.
 scene() {
     printf '\n%s━━ %s%s ━━%s\n' "$bold$cyan" "${DEMO_PLACE:+$DEMO_PLACE  }" "$3" "$plain"
+    (($# == 3)) || printf '%sWaits are shortened: %s%s\n' "$dim" "${*:4}" "$plain"
     rig_open "$1"
     rig_simulate "$2"
     kubelet_start
-    agent_start
+    agent_start "${@:4}"
     kubelet list
     mapfile -t uuids < <(gpuwarden status --json | json-table gpus uuid)
 }
@@ -37,18 +39,54 @@ say() {
     pause 1
 }
 
-# show COMMAND...: runs it for the audience. Leaves its output in $shown, and gives its status.
-show() {
-    local status=0 color=()
-    printf '\n  %s$ %s%s\n' "$bold" "$*" "$plain"
+# await WHAT COMMAND...: runs it until it succeeds.
+await() {
+    local deadline=$((SECONDS + 30))
+    until "${@:2}"; do
+        ((SECONDS < deadline)) || die "gave up waiting for $1"
+        sleep 0.05
+    done
+}
+
+# capture COMMAND...: leaves its output in $shown, and its exit status in $shown_status.
+capture() {
+    local color=()
     # Its output goes through a pipe on the way to the terminal.
-    [[ -z $bold || $1 != gpuwarden ]] || color=(--color always)
-    shown=$("$@" "${color[@]}" 2>&1) || status=$?
+    [[ -z $bold || $1 != gpuwarden || $2 == driver ]] || color=(--color always)
+    shown=$("$@" "${color[@]}" 2>&1) && shown_status=0 || shown_status=$?
+}
+
+# display COMMAND...: the command, and what was captured of it.
+display() {
+    printf '\n  %s$ %s%s\n' "$bold" "$*" "$plain"
     if [[ -n $shown ]]; then
         echo "  ${shown//$'\n'/$'\n'  }"
-        pause 1.5
+        if [[ $shown == *$'\n'* ]]; then pause 1.5; else pause 0.7; fi
     fi
-    return "$status"
+}
+
+# shows TEXT: it is in the last output.
+shows() {
+    [[ $shown == *"$1"* ]]
+}
+
+# prints TEXT COMMAND...
+prints() {
+    capture "${@:2}"
+    shows "$1"
+}
+
+# show COMMAND...: runs it for the audience, and gives its status.
+show() {
+    capture "$@"
+    display "$@"
+    return "$shown_status"
+}
+
+# show_when TEXT COMMAND...: shows the first run that prints the text, whatever its status.
+show_when() {
+    await "\"$1\" from ${*:2}" prints "$@"
+    display "${@:2}"
 }
 
 # show_kubelet COMMAND...: the same for the stand-in, with each GPU's index beside its UUID.

@@ -107,9 +107,10 @@ bounded() {
 
 # ---- The agent ----
 
-# Its settings come from GPUWARDEN_* variables, which `gpuwarden status` then reads too.
+# agent_start [FLAG...]: its paths come from GPUWARDEN_* variables, which other commands read too.
+# shellcheck disable=SC2120 # Most callers have no flag to give.
 agent_start() {
-    gpuwarden run </dev/null >>"$rig_dir/agent.log" 2>&1 &
+    gpuwarden run "$@" </dev/null >>"$rig_dir/agent.log" 2>&1 &
     agent_pid=$!
 }
 

@@ -17,16 +17,30 @@ def descendants(pid):
     return [other for child in children(pid) for other in (child, *descendants(child))]
 
 
+def assert_in_order(text, *patterns):
+    for pattern in patterns:
+        found = re.search(pattern, text, re.MULTILINE)
+        assert found, f"no {pattern!r} in what is left:\n{text}"
+        text = text[found.end():]
+
+
 def test_demo_runs_to_its_end_and_shows_each_outcome(workdir):
     demo = subprocess.run(
         DEMO, env={**os.environ, "TMPDIR": workdir}, capture_output=True, text=True, timeout=240)
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert "$ gpuwarden topology" in demo.stdout
-    assert re.search(r"✓ It got GPUs (?!0\+1)\d\+\d, the best pair", demo.stdout)
-    assert "UncorrectableEcc" in demo.stdout
-    assert re.search(r"=Unhealthy +# GPU 1$", demo.stdout, re.MULTILINE)
-    assert "None was given the broken GPU" in demo.stdout
+    _, links, ecc, hang = re.split(r"^━━ .*", demo.stdout, flags=re.MULTILINE)
+    assert_in_order(links, r"\$ gpuwarden topology", r"✓ It got GPUs (?!0\+1)\d\+\d, the best pair")
+    assert_in_order(
+        ecc, "--probation", "FENCED UncorrectableEcc", "None was given the broken GPU",
+        r"\$ gpuwarden explain 1", "remedy +reset", r"\$ gpuwarden driver release",
+        r"\$ gpusim node reset 1", r"\$ gpuwarden driver resume", "FENCED OnProbation",
+        r"=Healthy +# GPU 1$", r"NVIDIA_VISIBLE_DEVICES=\S+ +# GPU 1$")
+    assert_in_order(
+        hang, "--hang-timeout", "warning DriverSlow", "FENCED DriverHung",
+        r"nvml\w+ has not returned", r"NVIDIA_VISIBLE_DEVICES=\S+ +# GPU 0\+1\+3$",
+        r"\$ gpusim node clear 2", "fenced +OnProbation", "returned +it is offered",
+        r"NVIDIA_VISIBLE_DEVICES=\S+ +# GPU 2$")
     assert "Every outcome held" in demo.stdout
     assert "\x1b" not in demo.stdout
     assert list(workdir.iterdir()) == []
