@@ -1,4 +1,5 @@
 """The hardware suite's bundle, unpacked away from the sources and run on the simulator."""
+import json
 import os
 import re
 import shutil
@@ -82,6 +83,8 @@ def test_suite_passes_on_the_simulator_and_says_so(run_suite, workdir):
     assert (workdir / "results/report.txt").read_text() == result.stdout
     assert "PSS of the probe" in (workdir / "results/footprint/figures.tsv").read_text()
     assert "H100" in (workdir / "results/recording/node.json").read_text()
+    assert "serial" in (workdir / "results/health/gpuwarden-report.txt").read_text()
+    assert "the kernel log was readable" in result.stdout
     assert sorted(path.name for path in workdir.iterdir()) == ["results", "tools"]
 
 
@@ -119,6 +122,30 @@ def test_suite_compares_links_with_the_topology_matrix(run_suite, make_smi, link
 
     assert tally(result) == (1 - failed, failed), result.stdout
     assert (f"GPU1 GPU3 {link}" in result.stdout) == bool(failed)
+
+
+def test_suite_lists_the_health_readings_that_a_gpu_has_and_lacks(run_suite, workdir):
+    result = run_suite("--simulate", "v100x4", "--only", "health")
+
+    assert result.returncode == 0, result.stdout
+    rows = (workdir / "results/health/readings.tsv").read_text().splitlines()
+    assert {"retirement_pending\t4", "remap_pending\t0"} <= set(rows)
+    assert re.search(r"retirement_pending: on 4 of 4 GPUs", result.stdout)
+
+
+@pytest.mark.parametrize("fault, failed, said", [
+    pytest.param({"retired_double_bit": 70}, 1, "TooManyRetiredPages", id="unseen-by-nvidia-smi"),
+    pytest.param({"ecc_uncorrected_volatile": 1}, 0, "SKIP  nvidia-smi shows a fault", id="seen"),
+])
+def test_suite_fails_on_a_fence_that_nvidia_smi_does_not_explain(
+        run_suite, workdir, fault, failed, said):
+    node = workdir / "node.json"
+    node.write_text(json.dumps({"defaults": {"architecture": "volta"}, "gpus": [{}, fault]}))
+
+    result = run_suite("--simulate", node, "--only", "health")
+
+    assert tally(result)[1] == failed, result.stdout
+    assert said in result.stdout
 
 
 def test_suite_gives_up_on_a_hung_nvidia_smi(run_suite, make_smi):
