@@ -90,13 +90,16 @@ static void announce_raised(const struct held_news *held, const struct health *h
         verdict.severity == SEVERITY_FENCE &&
         findings_get(is_of_node ? &health->of_node : &health->records[held->news.gpu].findings,
                      verdict.reason);
+    char explain[128] = "";
+    if (fences && !is_of_node)
+        TEXT_FORMAT(explain, "gpuwarden explain %s", held->uuid);
     log_at(level,
            !fences      ? "finding raised"
            : is_of_node ? "all GPUs fenced"
                         : "GPU fenced",
            "gpu", held->uuid, "pci", pci_text(held->pci).text, "reason", reason, "xid",
            held->news.xid ? text_int(held->news.xid).text : "", "evidence", held->text, "remedy",
-           remedy_names[verdict.remedy], "next", verdict_next_step(verdict));
+           remedy_names[verdict.remedy], "next", *explain ? explain : verdict_next_step(verdict));
 }
 
 static void announce_cleared(const struct held_news *held)

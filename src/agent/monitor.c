@@ -184,6 +184,8 @@ void monitor_start(struct monitor *monitor, enum monitor_role role)
     monitor->may_be_another_machine =
         keeper_load(&monitor->keeper, role == MONITOR_OWNER, node, &monitor->health);
     monitor->remembered = node->known;
+    if (role == MONITOR_OWNER) /* A visitor does not know the policy that made them. */
+        health_apply_policy(&monitor->health);
     /* With the driver out of bounds, the remembered GPUs are the inventory. */
     node->has_inventory |= node->driver.is_released && node->known;
 

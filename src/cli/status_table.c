@@ -51,7 +51,11 @@ static void add_row(struct table *table, const json_t *view, const json_t *gpu)
     const char *name = json_get_text(gpu, "name"), *address = json_get_text(gpu, "pci_bus_id");
     const json_t *readings = json_get_bool(gpu, "stale") ? NULL : json_object_get(gpu, "readings");
 
-    table_add(table, STYLE_PLAIN, ALIGN_RIGHT, "%d", (int)json_get_int(gpu, "index", -1));
+    /* A missing GPU's index passes to another. */
+    bool is_missing =
+        !json_get_bool(gpu, "listed") && json_get_bool(json_object_get(view, "driver"), "answers");
+    table_add(table, STYLE_PLAIN, ALIGN_RIGHT, "%s",
+              is_missing ? "-" : text_int(json_get_int(gpu, "index", -1)).text);
     table_add(table, STYLE_PLAIN, ALIGN_LEFT, "%s",
               *name ? text_after(name, "NVIDIA ") ?: name : "-");
     table_add(table, STYLE_PLAIN, ALIGN_LEFT, "%s", *address ? address : "-");
@@ -99,7 +103,8 @@ static void print_summary(const json_t *view, const json_t *gpus)
         terminal_print(STYLE_GOOD, "%zu GPU%s, none fenced", count, count == 1 ? "" : "s");
     const json_t *warning = find_with_style(view, STYLE_WARN);
     if (warning)
-        terminal_print(STYLE_WARN, ", but %s", json_get_text(warning, "reason"));
+        terminal_print(STYLE_WARN, ", %s %s", fenced ? "and" : "but",
+                       json_get_text(warning, "reason"));
     if (*json_get_text(driver, "version"))
         terminal_print(STYLE_PLAIN, ", driver %s", json_get_text(driver, "version"));
     if (*json_get_text(driver, "cuda_version"))

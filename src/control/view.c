@@ -16,7 +16,7 @@ static void put_findings(json_t *owner, const char *key, const struct findings *
         if (finding->xid)
             json_put_int(item, "xid", finding->xid);
         json_put_text(item, "meaning", reasons[reason].meaning);
-        json_put_text(item, "next", verdict_next_step(finding->verdict));
+        json_put_text(item, "next", finding_next_step(finding));
     }
 }
 
@@ -60,6 +60,7 @@ static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsign
     const struct gpu *gpu = &snapshot->node->gpus[position];
     put_identity(item, gpu);
     json_put_bool(item, "fenced", health_fence(snapshot->health, position));
+    json_put_bool(item, "listed", gpu->is_listed);
     json_put_bool(item, "stale", health_is_stale(snapshot->health, position));
     put_readings(item, &gpu->readings);
     put_findings(item, "findings", &snapshot->health->records[position].findings);

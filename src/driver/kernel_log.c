@@ -14,6 +14,15 @@
 /* Then the loop serves others. */
 enum { RECORDS_PER_TURN = 256 };
 
+enum { MAX_HELD_EVENTS = 16, XID_FALLEN_OFF_BUS = 79 };
+
+/* An Xid of a GPU that the driver has yet to give. */
+struct held_event {
+    struct pci_address address;
+    struct gpu_event event;
+    char line[KERNEL_LINE_BYTES];
+};
+
 struct kernel_log {
     struct event_base *base;
     struct kernel_log_spec spec;
@@ -26,6 +35,8 @@ struct kernel_log {
     uint64_t lines_read; /* Stands in for the sequence number of a line that has none. */
     bool is_replayed, had_cursor;
     struct pci_address named;
+    unsigned held_count;
+    struct held_event held[MAX_HELD_EVENTS];
 };
 
 static void remember_complaint(struct kernel *kernel, struct pci_address address,
@@ -39,6 +50,40 @@ static void remember_complaint(struct kernel *kernel, struct pci_address address
             return;
         }
     }
+}
+
+/* A GPU that appears is back on the bus, but may have any other fault still. */
+static void hold_event(struct kernel_log *log, const struct kernel_line *line)
+{
+    if (line->event.kind != GPU_EVENT_XID || line->event.xid == XID_FALLEN_OFF_BUS ||
+        log->held_count == MAX_HELD_EVENTS)
+        return;
+    for (unsigned i = 0; i < log->held_count; i++) {
+        if (pci_equal(log->held[i].address, line->address) &&
+            log->held[i].event.xid == line->event.xid)
+            return;
+    }
+    struct held_event *held = &log->held[log->held_count++];
+    *held = (struct held_event){line->address, line->event};
+    held->event.is_replayed = true;
+    TEXT_COPY(held->line, line->event.line);
+}
+
+static void deliver_held_events(struct kernel_log *log)
+{
+    unsigned kept = 0;
+    for (unsigned i = 0; i < log->held_count; i++) {
+        struct held_event *held = &log->held[i];
+        int position = node_find_address(log->node, held->address);
+        if (position < 0) {
+            log->held[kept++] = *held;
+            continue;
+        }
+        held->event.gpu = position;
+        held->event.line = held->line;
+        log->spec.on_event(&held->event, log->spec.context);
+    }
+    log->held_count = kept;
 }
 
 static void take_line(struct kernel_log *log, const char *text)
@@ -67,12 +112,15 @@ static void take_line(struct kernel_log *log, const char *text)
     bool is_of_one_gpu =
         line.event.kind == GPU_EVENT_XID || line.event.kind == GPU_EVENT_FELL_OFF_BUS;
     int position = is_of_one_gpu ? node_find_address(log->node, line.address) : 0;
+    line.event.line = kept;
     if (position < 0) {
         remember_complaint(kernel, line.address, record.message);
+        hold_event(log, &line);
         return;
     }
+    if (line.event.kind == GPU_EVENT_DRIVER_LOADED)
+        log->held_count = 0;
     line.event.gpu = position;
-    line.event.line = kept;
     line.event.is_replayed = !log->is_replayed;
     line.event.is_undated = !log->is_replayed && !log->had_cursor;
     log->spec.on_event(&line.event, log->spec.context);
@@ -157,6 +205,7 @@ static bool fill(struct kernel_log *log)
 
 void kernel_log_read(struct kernel_log *log)
 {
+    deliver_held_events(log);
     if (log->fd < 0)
         open_log(log);
     for (unsigned steps = 0; log->fd >= 0; steps++) {

@@ -32,8 +32,10 @@ uint64_t watch_stuck(const struct watch *watch, int64_t for_ms)
 const struct failure *watch_common_failure(const struct watch *watch)
 {
     const struct failure *longest = NULL;
-    for (unsigned index = 0; index < watch->intake.node->slot_count; index++) {
+    FOR_EACH_BIT(index, watch_in_use(watch)) {
         const struct failure *failure = intake_failure(&watch->intake, index);
+        if (failure->kind > FAILURE_NO_ANSWER)
+            continue;
         if (failure->kind != FAILURE_NO_ANSWER)
             return NULL;
         if (!longest || failure->streak > longest->streak)

@@ -23,7 +23,8 @@ void watch_observe(struct watch *watch, int64_t now_ms, int64_t elapsed_ms);
 /* A lane is in no call and yet takes no step: the process is stopped, or half dead. */
 bool watch_is_frozen(const struct watch *watch);
 
-/* If every GPU fails with a code that blames none of them, the failure that has lasted longest. */
+/* If every GPU without a fault of its own fails with a code that blames none of them, the failure
+ * that has lasted longest. */
 const struct failure *watch_common_failure(const struct watch *watch);
 
 /* Masks of indexes. */

@@ -146,17 +146,19 @@ static void check_driver_hang(struct health *health)
 {
     const struct node *node = health->node;
     const struct pending_call *longest = &node->driver.pending;
-    unsigned slow_count = 0;
+    unsigned slow_count = 0, answering_count = 0;
     for (unsigned index = 0; index < node->slot_count; index++) {
         const struct pending_call *pending = &node->slots[index].pending;
+        int gpu = node_find_index(node, index);
         slow_count += is_slow(health, pending);
+        answering_count += !is_slow(health, pending) && gpu >= 0 && !node->gpus[gpu].failure.kind;
         if (is_slow(health, pending) && pending->waited_ms > longest->waited_ms)
             longest = pending;
     }
 
     if (is_overdue(health, &node->driver.pending)) {
         report_wait(health, HEALTH_NODE, &node->driver.pending, true, "");
-    } else if (slow_count > 1 && slow_count == node->slot_count) {
+    } else if (slow_count > 1 && answering_count == 0) {
         health->all_stuck_ms = health->moment.now_ms;
         report_wait(health, HEALTH_NODE, longest, is_overdue(health, longest),
                     ", and calls about every GPU are stuck");

@@ -6,11 +6,53 @@
 enum { RETIRED_PAGES_LIMIT = 63, DOUBLE_BIT_PAGES_TO_WATCH = 15, DOUBLE_BIT_PAGES_A_WEEK = 1 };
 #define WEEK_MS (INT64_C(7) * 86400000)
 
-static void excuse_errors(struct health *health, struct memory *memory, uint64_t count)
+void excuse_ecc_errors(struct health *health, unsigned gpu, uint64_t count)
 {
-    if (memory->excused_ecc_errors != count)
+    struct gpu_record *record = &health->records[gpu];
+    if (count == record->memory.excused_ecc_errors)
+        return;
+    /* A count that is explained away has not been reset, so it must prove nothing. */
+    FOR_EACH_BIT(reason, count > record->memory.excused_ecc_errors ? record->findings.standing : 0)
+        record->findings.by_reason[reason].latch.signs &= ~BIT(SIGN_VOLATILE_ECC);
+    record->memory.excused_ecc_errors = count;
+    record->memory.excused_at_aggregate =
+        reading_value(&health->node->gpus[gpu].readings, READING_ECC_UNCORRECTED_AGGREGATE);
+    ledger_mark_unsaved(health, UNSAVED_FENCES);
+}
+
+bool excuse_contained_errors(struct health *health, unsigned gpu)
+{
+    const struct readings *readings = &health->node->gpus[gpu].readings;
+    struct memory *memory = &health->records[gpu].memory;
+    uint64_t count = reading_value(readings, READING_ECC_UNCORRECTED_VOLATILE);
+    if (count <= memory->excused_ecc_errors ||
+        count - memory->excused_ecc_errors > memory->contained_credit ||
+        reading_value(readings, READING_RECOVERY_ACTION))
+        return false;
+    memory->contained_credit = 0;
+    excuse_ecc_errors(health, gpu, count);
+    return true;
+}
+
+/* An excuse ends when the count is cleared. If that went unseen, and new errors have brought it
+ * back up, only the lifetime count shows it. That one can lag, so it is trusted only across a gap.
+ */
+static void end_outdated_excuse(struct health *health, unsigned position, uint64_t count)
+{
+    const struct gpu *gpu = &health->node->gpus[position];
+    struct gpu_record *record = &health->records[position];
+    struct memory *memory = &record->memory;
+    uint64_t aggregate = reading_value(&gpu->readings, READING_ECC_UNCORRECTED_AGGREGATE);
+    uint64_t rise = count - MIN(memory->excused_ecc_errors, count);
+    bool follows_gap = STEAL_LEAVING(record->reviewed_opens, gpu->opens) != gpu->opens;
+
+    if (count < memory->excused_ecc_errors ||
+        (follows_gap && aggregate > memory->excused_at_aggregate + rise))
+        excuse_ecc_errors(health, position, 0);
+    if (memory->excused_ecc_errors && !rise && aggregate > memory->excused_at_aggregate) {
+        memory->excused_at_aggregate = aggregate;
         ledger_mark_unsaved(health, UNSAVED_FENCES);
-    memory->excused_ecc_errors = count;
+    }
 }
 
 static void check_volatile_count(struct health *health, unsigned position)
@@ -22,10 +64,12 @@ static void check_volatile_count(struct health *health, unsigned position)
     if (!reading_is_known(&gpu->readings, READING_ECC_UNCORRECTED_VOLATILE))
         return;
 
-    bool is_contained = gpu->polls <= record->contained_until_poll && !standing &&
-                        !reading_value(&gpu->readings, READING_RECOVERY_ACTION);
-    if (is_contained || count < record->memory.excused_ecc_errors)
-        excuse_errors(health, &record->memory, is_contained ? count : 0);
+    end_outdated_excuse(health, position, count);
+    if (!standing)
+        excuse_contained_errors(health, position);
+    if (gpu->polls >= record->contained_until_poll &&
+        STEAL_LEAVING(record->memory.contained_credit, 0))
+        ledger_mark_unsaved(health, UNSAVED_FENCES);
     if (count <= record->memory.excused_ecc_errors)
         return;
 

@@ -50,7 +50,7 @@ static void track_probation(struct health *health, unsigned position, bool is_fa
     /* After a reboot the kubelet admits the node's pods anew, and would fail them for good. */
     if (is_faulty) {
         ledger_clear(health, (int)position, REASON_ON_PROBATION, "a fault has come");
-    } else if (memory->is_faulty && !record->is_new_boot && length_ms > 0 &&
+    } else if (memory->is_faulty && !record->memory.is_new_boot && length_ms > 0 &&
                !findings_get(&record->findings, REASON_KEEPS_FAILING)) {
         memory->probation_ends_ms = now_ms + length_ms;
         ledger_raise(health, (int)position, policy_for_reason(health->policy, REASON_ON_PROBATION),
@@ -80,11 +80,12 @@ void check_probation(struct health *health, unsigned position)
     track_own_faults(health, position, own);
     track_probation(health, position,
                     own || is_drivers_fault || findings_faults(&record->findings, BLAME_SHARED));
-    record->is_new_boot = false;
+    if (STEAL_LEAVING(record->memory.is_new_boot, false))
+        ledger_mark_unsaved(health, UNSAVED_FENCES);
 
     bool is_fenced = health_fence(health, position);
     if (record->was_fenced && !is_fenced)
         ledger_tell(health, (int)position, HAPPENING_RETURNED, 0,
                     "it is offered to new pods again");
-    record->was_fenced = is_fenced;
+    record->was_fenced = is_fenced && (record->was_fenced || findings_fence(&record->findings));
 }

@@ -114,14 +114,16 @@ void check_repairs(struct health *health, unsigned position)
     }
 }
 
-void repair_by_reload(struct health *health, bool is_undated, const char *why)
+void repair_by_reload(struct health *health, enum reload how, const char *why)
 {
     FOR_EACH_BIT(gpu, health->node->known) {
         const struct findings *findings = &health->records[gpu].findings;
         FOR_EACH_BIT(reason, findings->standing) {
             const struct finding *finding = &findings->by_reason[reason];
-            if (finding->latch.is_set && finding->verdict.remedy <= REMEDY_RESET &&
-                (finding->latch.is_undated || !is_undated))
+            bool is_earlier = how == RELOAD_LOGGED_UNDATED
+                                  ? finding->latch.is_undated
+                                  : how == RELOAD_LOGGED || !finding->latch.is_unwatched;
+            if (finding->latch.is_set && finding->verdict.remedy <= REMEDY_RESET && is_earlier)
                 ledger_clear(health, (int)gpu, reason, why);
         }
     }

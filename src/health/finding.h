@@ -18,9 +18,10 @@ enum sign {
  * nothing to read, so it is latched: it stands until there is evidence of a repair. */
 struct latch {
     bool is_set;
-    bool is_undated; /* As in struct gpu_event. */
-    int64_t poll;    /* The GPU's count of polls at the latest event. */
-    uint64_t signs;  /* Those seen since. Their going away is the evidence. */
+    bool is_undated;   /* As in struct gpu_event. */
+    bool is_unwatched; /* It came while no driver answered, so perhaps from the next one. */
+    int64_t poll;      /* The GPU's count of polls at the latest event. */
+    uint64_t signs;    /* Those seen since. Their going away is the evidence. */
 };
 
 enum { LATCH_LONG_AGO = -2 }; /* As `poll`: every poll of this process began after the event. */
@@ -38,6 +39,9 @@ struct findings {
     uint64_t standing; /* A mask of reasons. */
     struct finding by_reason[REASON_COUNT];
 };
+
+/* What the person on call should do. */
+const char *finding_next_step(const struct finding *finding);
 
 /* NULL if it does not stand. */
 const struct finding *findings_get(const struct findings *findings, enum reason reason);

@@ -41,7 +41,7 @@ void health_notice_reload(struct health *health)
         AUTO_FREE char *why = xasprintf("the driver was reloaded, from version %s to %s",
                                         health->driver_version, driver->version);
         ledger_tell(health, HEALTH_NODE, HAPPENING_NOTICE, 0, "%s", why);
-        repair_by_reload(health, false, why);
+        repair_by_reload(health, RELOAD_NEW_VERSION, why);
     }
     TEXT_COPY(health->driver_version, driver->version);
     ledger_mark_unsaved(health, UNSAVED_DETAILS);
@@ -55,25 +55,37 @@ static enum severity severity_now(const struct health *health, const struct find
     return policy_for_reason(health->policy, finding->verdict.reason).severity;
 }
 
+void health_apply_policy(struct health *health)
+{
+    for (int gpu = HEALTH_NODE; gpu < NODE_MAX_GPUS; gpu++) {
+        if (gpu != HEALTH_NODE && !(health->node->known & BIT(gpu)))
+            continue;
+        const struct findings *findings = ledger_findings(health, gpu);
+        FOR_EACH_BIT(reason, findings->standing) {
+            if (severity_now(health, &findings->by_reason[reason]) <
+                findings->by_reason[reason].verdict.severity)
+                ledger_clear(health, gpu, reason, "the policy has changed");
+        }
+    }
+}
+
 void health_restore(struct health *health, unsigned gpu, bool has_rebooted)
 {
     struct gpu_record *record = &health->records[gpu];
+    struct memory *memory = &record->memory;
     record->was_fenced = findings_fence(&record->findings);
+    if (!has_rebooted)
+        return;
 
-    /* If a reboot has not cured a state, the first poll finds it again, before the first list. */
+    /* If the reboot has not cured a state, the first poll finds it again, before the first list. */
     FOR_EACH_BIT(reason, record->findings.standing) {
-        struct finding *finding = &record->findings.by_reason[reason];
-        if (severity_now(health, finding) < finding->verdict.severity)
-            ledger_clear(health, (int)gpu, reason, "the policy has changed");
-        else if (has_rebooted && finding->verdict.remedy < REMEDY_REPLACE &&
-                 reason != REASON_FENCED_BY_OPERATOR)
+        if (record->findings.by_reason[reason].verdict.remedy < REMEDY_REPLACE &&
+            reason != REASON_FENCED_BY_OPERATOR)
             ledger_clear(health, (int)gpu, reason, "the node was rebooted");
     }
-    if (has_rebooted) {
-        record->is_new_boot = true;
-        record->memory.excused_ecc_errors = record->memory.nvlinks_seen_up = 0;
-        record->memory.probation_ends_ms = 0;
-    }
+    memory->is_new_boot = true;
+    memory->excused_ecc_errors = memory->contained_credit = memory->nvlinks_seen_up = 0;
+    memory->probation_ends_ms = 0;
 }
 
 void health_retire(struct health *health, unsigned position, const char *why)

@@ -39,6 +39,7 @@ enum trend { TREND_SLOWDOWN, TREND_HEAT, TREND_NARROW_PCIE, TREND_UNREADABLE, TR
 /* What is stored about a GPU, besides its findings and history. */
 struct memory {
     bool is_faulty;         /* It is owed a probation. */
+    bool is_new_boot;       /* It has not been judged since a reboot. */
     bool is_at_fault;       /* For a fault of its own. */
     int64_t mended_wall_ms; /* When its own faults last cleared; 0 if never. */
     unsigned relapses;
@@ -46,8 +47,10 @@ struct memory {
     int64_t probation_ends_ms;
     uint64_t waived; /* Reasons that an operator has overruled, until they clear. */
 
-    uint64_t excused_ecc_errors; /* Of the volatile count: contained, or overruled. */
-    bool had_persistence_mode;   /* When that count was last above 0. */
+    uint64_t excused_ecc_errors;   /* Of the volatile count: contained, or overruled. */
+    uint64_t excused_at_aggregate; /* The lifetime count, when that was last seen to hold. */
+    uint64_t contained_credit;     /* The further rise that recent Xid 94s account for. */
+    bool had_persistence_mode;     /* When that count was last above 0. */
     uint64_t nvlinks_seen_up;
     uint64_t retired_pages; /* For double-bit errors, at the start of a week. */
     int64_t retired_pages_wall_ms;
@@ -55,9 +58,10 @@ struct memory {
 
 struct gpu_record {
     struct memory memory;
-    bool is_new_boot, was_fenced;
+    bool was_fenced;
+    unsigned reviewed_opens;
     int64_t reviewed_polls;
-    int64_t contained_until_poll; /* Until then, a rise of the volatile count is Xid 94's. */
+    int64_t contained_until_poll; /* When the credit lapses. */
     int64_t counter_raised_ms;
     unsigned opens_with_errors;   /* The GPU's `opens` when that count was last above 0. */
     uint16_t trends[TREND_COUNT]; /* A bit for each of the last good reads, set if it was bad. */
@@ -110,7 +114,11 @@ void health_review_gpus(struct health *health);
 /* Keeps a finding of the node's for as long as `problem` is not empty. */
 void health_report(struct health *health, enum reason reason, const char *problem);
 
-/* For a record just read from the store: drops what a reboot or the present policy has ended. */
+/* Drops the findings that the present policy takes more lightly. Those that rest on state come back
+ * at the next poll, with their new severity. */
+void health_apply_policy(struct health *health);
+
+/* For a record just read from the store: drops what a reboot has ended. */
 void health_restore(struct health *health, unsigned gpu, bool has_rebooted);
 
 /* Before its position is freed. */

@@ -64,5 +64,14 @@ void check_probation(struct health *health, unsigned gpu);
 /* The reason that a recovery action stands for, other than RECOVERY_NONE. */
 enum reason recovery_reason(uint64_t action);
 
-/* A reload of the driver resets every GPU. */
-void repair_by_reload(struct health *health, bool is_undated, const char *why);
+/* How a reload of the driver came to light, which decides the faults that it is known to follow. */
+enum reload { RELOAD_LOGGED, RELOAD_LOGGED_UNDATED, RELOAD_NEW_VERSION };
+
+/* A reload resets every GPU. */
+void repair_by_reload(struct health *health, enum reload how, const char *why);
+
+/* Has that much of the volatile ECC count raise no finding. */
+void excuse_ecc_errors(struct health *health, unsigned gpu, uint64_t count);
+
+/* Does so for the present count, if Xid 94s account for it and the driver asks for nothing. */
+bool excuse_contained_errors(struct health *health, unsigned gpu);

@@ -43,8 +43,8 @@ int health_unfence(struct health *health, unsigned position, bool force, struct 
     /* Each waiver ends at the first poll that finds its state well. A new event fences anew. */
     memory->waived |= faults;
     if (faults & BIT(REASON_UNCORRECTABLE_ECC))
-        memory->excused_ecc_errors =
-            reading_value(&gpu->readings, READING_ECC_UNCORRECTED_VOLATILE);
+        excuse_ecc_errors(health, position,
+                          reading_value(&gpu->readings, READING_ECC_UNCORRECTED_VOLATILE));
     memory->is_faulty = memory->is_at_fault = false;
     if (faults || (fences & BIT(REASON_KEEPS_FAILING))) {
         memory->relapses = memory->fault_xid = memory->mended_xid = 0;

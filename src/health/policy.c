@@ -57,6 +57,9 @@ static void set_all_xids(struct policy *policy, enum severity severity)
 static void stop_fencing_on_faults(struct policy *policy)
 {
     for (unsigned reason = 0; reason < REASON_COUNT; reason++) {
+        /* These two are no judgement of health: no pod could start on such a GPU. */
+        if (reason == REASON_GPU_MISSING || reason == REASON_DRIVER_UNREACHABLE)
+            continue;
         if (reasons[reason].blame != BLAME_MARK && reasons[reason].severity == SEVERITY_FENCE)
             policy->by_reason[reason].severity = SEVERITY_WARN + 1;
     }

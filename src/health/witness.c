@@ -8,6 +8,8 @@ enum {
     RETELL_MS = 60000,
     /* A poll can see a contained error's count just before its Xid comes. */
     COUNTER_HEAD_START_MS = 1000,
+    /* One such error can add this much. A greater rise is taken as uncontained. */
+    COUNTS_PER_CONTAINED_ERROR = 2,
 };
 
 static struct xid_tally *find_tally(struct gpu_record *record, unsigned xid)
@@ -54,6 +56,7 @@ static struct finding *latch_fault(struct health *health, unsigned position, str
     finding->latch = (struct latch){
         .is_set = true,
         .is_undated = event->is_undated && (!was_latched || finding->latch.is_undated),
+        .is_unwatched = health->node->driver.state != DRIVER_READY,
         .poll = event->is_replayed ? LATCH_LONG_AGO : health->node->gpus[position].polls,
     };
     return finding;
@@ -80,14 +83,14 @@ static void take_recovery_action(struct health *health, const struct gpu_event *
 static void take_contained_error(struct health *health, unsigned position)
 {
     struct gpu_record *record = &health->records[position];
+    if (!record->memory.contained_credit)
+        ledger_mark_unsaved(health, UNSAVED_FENCES);
+    record->memory.contained_credit += COUNTS_PER_CONTAINED_ERROR;
     record->contained_until_poll = health->node->gpus[position].polls + 2;
     if (record->counter_raised_ms &&
         health->moment.now_ms - record->counter_raised_ms <= COUNTER_HEAD_START_MS &&
-        !reading_value(&health->node->gpus[position].readings, READING_RECOVERY_ACTION)) {
-        record->memory.excused_ecc_errors =
-            reading_value(&health->node->gpus[position].readings, READING_ECC_UNCORRECTED_VOLATILE);
+        excuse_contained_errors(health, position))
         ledger_clear(health, (int)position, REASON_UNCORRECTABLE_ECC, "the error was contained");
-    }
 }
 
 static bool is_repeat(const struct health *health, const struct memory *memory, unsigned xid)
@@ -129,7 +132,7 @@ static void take_xid(struct health *health, const struct gpu_event *event)
         ledger_tell(health, (int)event->gpu, HAPPENING_XID, xid, "%s", evidence);
     }
 
-    if (xid == XID_CONTAINED_ECC)
+    if (xid == XID_CONTAINED_ECC && is_new)
         take_contained_error(health, event->gpu);
     if (xid == XID_RECOVERY_ACTION && event->recovery_action != RECOVERY_NONE)
         take_recovery_action(health, event, evidence);
@@ -178,7 +181,8 @@ void health_witness(struct health *health, const struct gpu_event *event)
         (event->says_fatal ? take_fatal_sxid : take_harmless_sxid)(health, event);
         break;
     case GPU_EVENT_DRIVER_LOADED:
-        repair_by_reload(health, event->is_undated, "the driver's module was loaded anew");
+        repair_by_reload(health, event->is_undated ? RELOAD_LOGGED_UNDATED : RELOAD_LOGGED,
+                         "the driver's module was loaded anew");
         break;
     }
 }

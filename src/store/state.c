@@ -32,6 +32,7 @@ static void put_fences(json_t *owner, const struct findings *findings)
         json_put_text(item, "evidence", finding->evidence);
         if (!finding->latch.is_set)
             continue;
+        json_put_bool(item, "unwatched", finding->latch.is_unwatched);
         json_t *signs = json_put_array(item, "signs");
         FOR_EACH_BIT(sign, finding->latch.signs)
             json_array_append_new(signs, json_string(sign_names[sign]));
@@ -48,6 +49,9 @@ static void put_memory(json_t *item, const struct memory *memory)
     json_put_int(item, "mended_xid", memory->mended_xid);
     json_put_int(item, "probation_ends_uptime_ms", memory->probation_ends_ms);
     json_put_int(item, "excused_ecc_errors", (int64_t)memory->excused_ecc_errors);
+    json_put_int(item, "excused_at_aggregate", (int64_t)memory->excused_at_aggregate);
+    json_put_int(item, "contained_credit", (int64_t)memory->contained_credit);
+    json_put_bool(item, "new_boot", memory->is_new_boot);
     json_put_bool(item, "had_persistence_mode", memory->had_persistence_mode);
     json_put_int(item, "nvlinks_seen_up", (int64_t)memory->nvlinks_seen_up);
     json_put_int(item, "retired_pages", (int64_t)memory->retired_pages);
@@ -135,7 +139,9 @@ static void get_fences(const json_t *owner, struct findings *findings)
         struct finding finding = {
             .since_wall_ms = get_number(item, "since_ms", 0, NUMBER_MAX),
             .xid = get_number(item, "xid", 0, UINT16_MAX),
-            .latch = {.is_set = signs != NULL, .poll = LATCH_LONG_AGO},
+            .latch = {.is_set = signs != NULL,
+                      .is_unwatched = json_get_bool(item, "unwatched"),
+                      .poll = LATCH_LONG_AGO},
         };
         if (!get_verdict(item, &finding.verdict) || findings_get(findings, finding.verdict.reason))
             continue;
@@ -160,6 +166,9 @@ static struct memory get_memory(const json_t *item)
         .mended_xid = get_number(item, "mended_xid", 0, UINT16_MAX),
         .probation_ends_ms = get_number(item, "probation_ends_uptime_ms", 0, NUMBER_MAX),
         .excused_ecc_errors = get_number(item, "excused_ecc_errors", 0, NUMBER_MAX),
+        .excused_at_aggregate = get_number(item, "excused_at_aggregate", 0, NUMBER_MAX),
+        .contained_credit = get_number(item, "contained_credit", 0, NUMBER_MAX),
+        .is_new_boot = json_get_bool(item, "new_boot"),
         .had_persistence_mode = json_get_bool(item, "had_persistence_mode"),
         .nvlinks_seen_up = get_number(item, "nvlinks_seen_up", 0, NUMBER_MAX),
         .retired_pages = get_number(item, "retired_pages", 0, NUMBER_MAX),
