@@ -93,9 +93,9 @@ static int read_flag(struct settings *settings, unsigned groups, char *const *ar
 
     AUTO_FREE char *joined = NULL;
     if (setting->type == SETTING_LIST && is_given[setting - setting_table])
-        text = joined = xasprintf("%s,%s", *(char **)((char *)settings + setting->offset), text);
+        joined = xasprintf("%s,%s", *(char **)((char *)settings + setting->offset), text);
     is_given[setting - setting_table] = true;
-    if (setting_assign(setting, settings, text, err) < 0)
+    if (setting_assign(setting, settings, joined ?: text, err) < 0)
         return error_wrap(err, "--%s \"%.80s\"", name, text);
     return used;
 }

@@ -122,14 +122,14 @@ void health_apply_policy(struct health *health);
 void health_restore(struct health *health, unsigned gpu, bool has_rebooted);
 
 /* Before its position is freed. */
-void health_retire(struct health *health, unsigned gpu, const char *why);
+void health_retire(struct health *health, unsigned position, const char *why);
 
 /* Adds an operator's act to the history. */
 void health_note_operator(struct health *health, int gpu, const char *text);
 void health_fence_by_hand(struct health *health, unsigned gpu, const char *why);
 
 /* Without `force`, it changes nothing while a fault stands. */
-int health_unfence(struct health *health, unsigned gpu, bool force, struct error *err);
+int health_unfence(struct health *health, unsigned position, bool force, struct error *err);
 
 /* Why a GPU is fenced, for a finding of its own or of the node's; NULL if it is not. */
 const struct finding *health_fence(const struct health *health, unsigned gpu);

@@ -52,14 +52,14 @@ enum answer answer_sustained(struct gpu_record *record, enum trend trend, enum a
 /* ---- The parts of a review. Each takes a position, and those of a poll run once for each. ---- */
 
 void check_memory(struct health *health, unsigned gpu);
-void check_recovery_action(struct health *health, unsigned gpu);
+void check_recovery_action(struct health *health, unsigned position);
 void check_links_and_clocks(struct health *health, unsigned gpu);
-void check_answers(struct health *health, unsigned gpu);
-void check_repairs(struct health *health, unsigned gpu);
+void check_answers(struct health *health, unsigned position);
+void check_repairs(struct health *health, unsigned position);
 
-void check_slot(struct health *health, unsigned gpu);
+void check_slot(struct health *health, unsigned position);
 void check_missing_gpus(struct health *health);
-void check_probation(struct health *health, unsigned gpu);
+void check_probation(struct health *health, unsigned position);
 
 /* The reason that a recovery action stands for, other than RECOVERY_NONE. */
 enum reason recovery_reason(uint64_t action);
