@@ -63,9 +63,6 @@ const char *nvmlErrorString(nvmlReturn_t);
     X(nvmlDeviceGetCudaComputeCapability, nvmlDevice_t, int *, int *) \
     X(nvmlDeviceGetMemoryAffinity, nvmlDevice_t, unsigned, unsigned long *, nvmlAffinityScope_t) \
     X(nvmlDeviceGetNumaNodeId, nvmlDevice_t, unsigned *) \
-    X(nvmlDeviceGetMigMode, nvmlDevice_t, unsigned *, unsigned *) \
-    X(nvmlDeviceGetMaxMigDeviceCount, nvmlDevice_t, unsigned *) \
-    X(nvmlDeviceGetMigDeviceHandleByIndex, nvmlDevice_t, unsigned, nvmlDevice_t *) \
     X(nvmlDeviceIsMigDeviceHandle, nvmlDevice_t, unsigned *) \
     X(nvmlDeviceGetEccMode, nvmlDevice_t, nvmlEnableState_t *, nvmlEnableState_t *) \
     X(nvmlDeviceGetMarginTemperature, nvmlDevice_t, nvmlMarginTemperature_v1_t *) \

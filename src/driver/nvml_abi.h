@@ -4,6 +4,7 @@
 
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
+typedef struct nvmlGpuInstance_st *nvmlGpuInstance_t;
 
 typedef enum {
     NVML_SUCCESS = 0,
@@ -88,6 +89,7 @@ typedef enum {
 #define nvmlEventTypeSingleBitEccError 0x1ULL
 #define nvmlEventTypeDoubleBitEccError 0x2ULL
 #define nvmlEventTypeXidCriticalError 0x8ULL
+#define nvmlEventMigConfigChange 0x100ULL
 #define nvmlEventTypeGpuUnavailableError 0x4000ULL
 #define nvmlEventTypeGpuRecoveryAction 0x8000ULL
 
@@ -111,6 +113,8 @@ typedef enum {
 #define NVML_FI_DEV_GET_GPU_RECOVERY_ACTION 230
 
 #define NVML_NVLINK_STATE_INACTIVE 0
+#define NVML_DEVICE_MIG_ENABLE 1
+#define NVML_GPU_INSTANCE_PROFILE_COUNT 0x11
 
 typedef struct {
     char busIdLegacy[16];
@@ -212,11 +216,52 @@ typedef struct {
     unsigned bUnrepairableMemory;
 } nvmlUnrepairableMemoryStatus_v1_t;
 
+typedef struct {
+    unsigned multiprocessorCount;
+    unsigned sharedCopyEngineCount;
+    unsigned sharedDecoderCount;
+    unsigned sharedEncoderCount;
+    unsigned sharedJpegCount;
+    unsigned sharedOfaCount;
+    unsigned gpuInstanceSliceCount;
+    unsigned computeInstanceSliceCount;
+    unsigned long long memorySizeMB;
+} nvmlDeviceAttributes_t;
+
+typedef struct {
+    unsigned start;
+    unsigned size;
+} nvmlGpuInstancePlacement_t;
+
+typedef struct {
+    nvmlDevice_t device;
+    unsigned id;
+    unsigned profileId;
+    nvmlGpuInstancePlacement_t placement;
+} nvmlGpuInstanceInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned id;
+    unsigned isP2pSupported;
+    unsigned sliceCount;
+    unsigned instanceCount;
+    unsigned multiprocessorCount;
+    unsigned copyEngineCount;
+    unsigned decoderCount;
+    unsigned encoderCount;
+    unsigned jpegCount;
+    unsigned ofaCount;
+    unsigned long long memorySizeMB;
+    char name[96];
+} nvmlGpuInstanceProfileInfo_v2_t;
+
 /* A versioned struct opens with its size and, in the top byte, its version. */
 #define NVML_VERSION_OF(type, version) ((unsigned)sizeof(type) | ((version) << 24U))
 #define nvmlMemory_v2 NVML_VERSION_OF(nvmlMemory_v2_t, 2U)
 #define nvmlEccSramErrorStatus_v1 NVML_VERSION_OF(nvmlEccSramErrorStatus_v1_t, 1U)
 #define nvmlGpuFabricInfo_v3 NVML_VERSION_OF(nvmlGpuFabricInfo_v3_t, 3U)
+#define nvmlGpuInstanceProfileInfo_v2 NVML_VERSION_OF(nvmlGpuInstanceProfileInfo_v2_t, 2U)
 #define nvmlRepairStatus_v1 NVML_VERSION_OF(nvmlRepairStatus_v1_t, 1U)
 
 /* X(symbol, parameter types...) for each function. All return nvmlReturn_t. */
@@ -264,6 +309,16 @@ typedef struct {
     X(nvmlDeviceGetNvLinkState, nvmlDevice_t, unsigned, nvmlEnableState_t *) \
     X(nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDevice_t, unsigned, nvmlPciInfo_t *) \
     X(nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t *) \
+    X(nvmlDeviceGetMigMode, nvmlDevice_t, unsigned *, unsigned *) \
+    X(nvmlDeviceGetMaxMigDeviceCount, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetMigDeviceHandleByIndex, nvmlDevice_t, unsigned, nvmlDevice_t *) \
+    X(nvmlDeviceGetGpuInstanceId, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetComputeInstanceId, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetAttributes_v2, nvmlDevice_t, nvmlDeviceAttributes_t *) \
+    X(nvmlDeviceGetGpuInstanceById, nvmlDevice_t, unsigned, nvmlGpuInstance_t *) \
+    X(nvmlGpuInstanceGetInfo, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t *) \
+    X(nvmlDeviceGetGpuInstanceProfileInfoV, nvmlDevice_t, unsigned, \
+      nvmlGpuInstanceProfileInfo_v2_t *) \
     X(nvmlDeviceGetSupportedEventTypes, nvmlDevice_t, unsigned long long *) \
     X(nvmlDeviceRegisterEvents, nvmlDevice_t, unsigned long long, nvmlEventSet_t) \
     X(nvmlEventSetCreate, nvmlEventSet_t *) \
