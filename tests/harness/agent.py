@@ -22,17 +22,22 @@ LOGFMT_PAIR = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\S*))')
 class Agent:
     """Keyword arguments are flags, as in as_flags(). `launcher` is a command that forks the agent.
 
+    CDI specs go to `cdi_dir`, beside the log. `args` are passed as they are, after the flags.
+
     close() fails the test on a sanitizer report, on an exit that nobody waited for, and on a crash
     of the probe unless `probe_may_crash`.
     """
 
-    def __init__(self, node, log_file, env=None, launcher=(), probe_may_crash=False, **flags):
+    def __init__(
+            self, node, log_file, env=None, args=(), launcher=(), probe_may_crash=False, **flags):
         self.node = node
         self.log_file = log_file
         self.flags = {
             **node.flags, "metrics_address": "127.0.0.1:0", "poll_interval": "50ms",
             "probation": "100ms", **flags}
-        self._env = env
+        self.cdi_dir = log_file.parent / "cdi"
+        self._env = {"GPUWARDEN_CDI_DIR": self.cdi_dir, **(env or {})}
+        self._args = args
         self._launcher = launcher
         self._probe_may_crash = probe_may_crash
         self._process = None
@@ -42,7 +47,7 @@ class Agent:
         with self.log_file.open("ab") as log:
             self._log_start = log.tell()
             self._process = subprocess.Popen(
-                [*self._launcher, GPUWARDEN, "run", *as_flags(**self.flags)],
+                [*self._launcher, GPUWARDEN, "run", *as_flags(**self.flags), *self._args],
                 env=clean_environment(self._env), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     @property

@@ -17,6 +17,7 @@ class Plugin:
 
     def __init__(self, directory, registration):
         self.registration = registration
+        self.resource = registration.resource_name
         self.socket = directory / registration.endpoint
         self.lists = []
         self.ended = threading.Event()
@@ -88,6 +89,10 @@ class Plugin:
         """Waits for a list in which these devices, and no others, are unhealthy."""
         wait_until(lambda: self.fenced == set(ids), f"a list with {sorted(ids)} fenced")
 
+    def wait_for_devices(self, *ids):
+        """Waits for a list of these devices and no others."""
+        wait_until(lambda: set(self.devices) == set(ids), f"a list of {sorted(ids)}")
+
 
 class Kubelet(contextlib.AbstractContextManager):
     def __init__(self, directory):
@@ -156,15 +161,40 @@ class Kubelet(contextlib.AbstractContextManager):
         self.plugins.append(plugin)
         return b""
 
-    def wait_for_plugin(self, after=None):
-        """Returns the newest connection once it has a list. `after` is one that will not do."""
+    def wait_for_plugin(self, after=None, resource=None):
+        """Returns the newest connection, or that of one resource, once it has a list.
+
+        `after` is one that will not do.
+        """
         def current():
-            plugin = self.plugins[-1] if self.plugins else None
+            plugins = [plugin for plugin in self.plugins if resource in (None, plugin.resource)]
+            plugin = plugins[-1] if plugins else None
             if plugin and plugin is not after and plugin.lists and not plugin.ended.is_set():
                 return plugin
             return None
 
-        return wait_until(current, "a plugin to register and list its devices")
+        return wait_until(current, f"{resource or 'a plugin'} to register and list its devices")
+
+    @property
+    def resources(self):
+        """{resource name: its newest connection}, of those that are open and have a list."""
+        return {
+            plugin.resource: plugin for plugin in self.plugins
+            if plugin.lists and not plugin.ended.is_set()}
+
+    @property
+    def offer(self):
+        """{resource name: the set of its device IDs}"""
+        return {name: set(plugin.devices) for name, plugin in self.resources.items()}
+
+    def wait_for_offer(self, offer):
+        """Waits until the resources have these IDs, and there is no other. Returns `resources`."""
+        offer = {name: set(ids) for name, ids in offer.items()}
+        try:
+            wait_until(lambda: self.offer == offer, "the offer")
+        except AssertionError:
+            assert self.offer == offer  # Shows the difference.
+        return self.resources
 
 
 def unhealthy(devices):
