@@ -1,37 +1,61 @@
 # Everything lands in one directory, which can be moved: gpusim finds the rest beside itself.
 file(GLOB state_sources CONFIGURE_DEPENDS state/*.c)
+set(base ${PROJECT_SOURCE_DIR}/src/base)
 
-# The library is never sanitized, because programs that are not must be able to load it.
+# What goes into a driver tree is never sanitized: programs that are not must be able to load it,
+# and it must run in a container that has only glibc.
+add_library(sim_plain INTERFACE)
+target_include_directories(sim_plain INTERFACE . ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(sim_plain INTERFACE -fno-sanitize=all)
+target_link_options(sim_plain INTERFACE -fno-sanitize=all)
+target_link_libraries(sim_plain INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(sim_state STATIC ${state_sources})
+target_link_libraries(sim_state PUBLIC sim_plain)
+
+function(add_driver_library target name soname script)
+    add_library(${target} MODULE ${ARGN})
+    set(script ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+    set_target_properties(${target} PROPERTIES
+        OUTPUT_NAME ${name} SUFFIX .so.1 LINK_DEPENDS ${script})
+    target_link_options(${target} PRIVATE
+        LINKER:-soname,${soname} LINKER:--version-script=${script} LINKER:--no-undefined)
+    target_link_libraries(${target} PRIVATE sim_state)
+endfunction()
+
 file(GLOB nvml_sources CONFIGURE_DEPENDS nvml/*.c)
-add_library(sim_nvml OBJECT ${nvml_sources} ${state_sources} ${PROJECT_SOURCE_DIR}/src/base/clock.c)
-target_include_directories(sim_nvml PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(sim_nvml PRIVATE -fno-sanitize=all)
+add_library(sim_nvml OBJECT ${nvml_sources} ${base}/clock.c)
+target_link_libraries(sim_nvml PRIVATE sim_plain)
 
 # The variants differ only in the symbols that they export.
-function(add_nvml_variant variant file_name)
-    set(script ${CMAKE_CURRENT_SOURCE_DIR}/nvml/${variant}.map)
-    add_library(sim_nvml_${variant} MODULE $<TARGET_OBJECTS:sim_nvml>)
-    set_target_properties(sim_nvml_${variant} PROPERTIES
-        OUTPUT_NAME ${file_name} SUFFIX .so.1 LINK_DEPENDS ${script})
-    target_link_options(sim_nvml_${variant} PRIVATE -fno-sanitize=all
-        LINKER:-soname,libnvidia-ml.so.1 LINKER:--version-script=${script} LINKER:--no-undefined)
-    target_link_libraries(sim_nvml_${variant} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+function(add_nvml_variant variant name)
+    add_driver_library(sim_nvml_${variant} ${name} libnvidia-ml.so.1 nvml/${variant}.map
+        $<TARGET_OBJECTS:sim_nvml>)
 endfunction()
 add_nvml_variant(full nvidia-ml)
 add_nvml_variant(old nvidia-ml-old)
 add_nvml_variant(minimal nvidia-ml-minimal)
 
-add_library(sim_common STATIC ${state_sources} client/client.c)
-target_include_directories(sim_common PUBLIC .)
-target_link_libraries(sim_common PUBLIC warden_base ${CMAKE_DL_LIBS})
+add_driver_library(sim_cuda cuda libcuda.so.1 cuda/library.map cuda/library.c)
 
-add_executable(nvidia-smi smi/main.c)
-target_link_libraries(nvidia-smi PRIVATE sim_common)
+# It has no soname, because it is installed under several.
+add_library(sim_empty MODULE cuda/empty.c)
+set_target_properties(sim_empty PROPERTIES OUTPUT_NAME nvidia-empty SUFFIX .so.1)
+target_link_libraries(sim_empty PRIVATE sim_plain)
+
+add_executable(cuda-hello cuda/hello.c)
+target_link_libraries(cuda-hello PRIVATE sim_plain)
+
+add_executable(nvidia-smi smi/main.c client/client.c
+    ${base}/error.c ${base}/file.c ${base}/text.c ${base}/util.c)
+target_link_libraries(nvidia-smi PRIVATE sim_state)
 
 file(GLOB gpusim_sources CONFIGURE_DEPENDS gpusim/*.c)
-add_executable(gpusim ${gpusim_sources})
-target_link_libraries(gpusim PRIVATE sim_common)
-add_dependencies(gpusim nvidia-smi sim_nvml_full sim_nvml_old sim_nvml_minimal)
+add_executable(gpusim ${gpusim_sources} ${state_sources} client/client.c)
+target_include_directories(gpusim PRIVATE .)
+target_link_libraries(gpusim PRIVATE warden_base ${CMAKE_DL_LIBS})
+add_dependencies(gpusim nvidia-smi cuda-hello sim_cuda sim_empty
+    sim_nvml_full sim_nvml_old sim_nvml_minimal)
 
 file(GLOB nodes CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} nodes/*.json)
 foreach(node ${nodes})

@@ -1,5 +1,7 @@
 #include "client/client.h"
 
+#include "base/text.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <libgen.h>
@@ -37,6 +39,19 @@ nvmlReturn_t client_pci(const struct client *client, nvmlDevice_t device, nvmlPc
     if (client->nvmlDeviceGetPciInfo_v3)
         return client->nvmlDeviceGetPciInfo_v3(device, out);
     return CLIENT_CALL(client, nvmlDeviceGetPciInfo_v2, device, out);
+}
+
+bool client_mig_device(const struct client *client, nvmlDevice_t device, unsigned slot,
+                       struct client_mig_device *out)
+{
+    char name[NVML_DEVICE_NAME_V2_BUFFER_SIZE] = "";
+    if (!CLIENT_OK(client, nvmlDeviceGetMigDeviceHandleByIndex, device, slot, &out->handle) ||
+        !CLIENT_OK(client, nvmlDeviceGetUUID, out->handle, out->uuid, sizeof(out->uuid)) ||
+        !CLIENT_OK(client, nvmlDeviceGetName, out->handle, name, sizeof(name)))
+        return false;
+    const char *space = strrchr(name, ' ');
+    TEXT_COPY(out->profile, space ? space + 1 : name);
+    return true;
 }
 
 const char *client_result_name(nvmlReturn_t result)

@@ -27,6 +27,16 @@ nvmlReturn_t client_start(const struct client *client, unsigned *gpu_count);
 nvmlReturn_t client_memory(const struct client *client, nvmlDevice_t device, nvmlMemory_v2_t *out);
 nvmlReturn_t client_pci(const struct client *client, nvmlDevice_t device, nvmlPciInfo_t *out);
 
+struct client_mig_device {
+    nvmlDevice_t handle;
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    char profile[NVML_DEVICE_NAME_V2_BUFFER_SIZE]; /* From the end of its name. */
+};
+
+/* False if the slot is empty or does not answer. */
+bool client_mig_device(const struct client *client, nvmlDevice_t device, unsigned slot,
+                       struct client_mig_device *out);
+
 const char *client_result_name(nvmlReturn_t result);
 
 /* The path of `name`, taken from the directory of the running program. The caller frees it. */

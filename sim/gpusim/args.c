@@ -7,6 +7,7 @@
 
 static const struct option options[OPTION_COUNT] = {
     [OPT_CALL] = {"call", required_argument},
+    [OPT_CI] = {"ci", required_argument},
     [OPT_CONTAINED] = {"contained"},
     [OPT_CORRECTED] = {"corrected", required_argument},
     [OPT_COUNT] = {"count", required_argument},
@@ -14,6 +15,7 @@ static const struct option options[OPTION_COUNT] = {
     [OPT_EVENT_ONLY] = {"event-only"},
     [OPT_FATAL] = {"fatal"},
     [OPT_FORCE] = {"force"},
+    [OPT_GI] = {"gi", required_argument},
     [OPT_GLOBAL_LOCK] = {"global-lock"},
     [OPT_LIBRARY] = {"library", required_argument},
     [OPT_NAME] = {"name", required_argument},
@@ -24,6 +26,7 @@ static const struct option options[OPTION_COUNT] = {
     [OPT_ONCE] = {"once"},
     [OPT_PID] = {"pid", required_argument},
     [OPT_SILENT] = {"silent"},
+    [OPT_SLOT] = {"slot", required_argument},
     [OPT_SRAM] = {"sram"},
     [OPT_SYS_ROOT] = {"sys-root", required_argument},
     [OPT_TEXT] = {"text", required_argument},

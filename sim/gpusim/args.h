@@ -5,6 +5,7 @@
 
 enum option_id {
     OPT_CALL,
+    OPT_CI,
     OPT_CONTAINED,
     OPT_CORRECTED,
     OPT_COUNT,
@@ -12,6 +13,7 @@ enum option_id {
     OPT_EVENT_ONLY,
     OPT_FATAL,
     OPT_FORCE,
+    OPT_GI,
     OPT_GLOBAL_LOCK,
     OPT_LIBRARY,
     OPT_NAME,
@@ -22,6 +24,7 @@ enum option_id {
     OPT_ONCE,
     OPT_PID,
     OPT_SILENT,
+    OPT_SLOT,
     OPT_SRAM,
     OPT_SYS_ROOT,
     OPT_TEXT,

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "gpusim/package.h"
 #include "gpusim/tree.h"
 
 #include <errno.h>
@@ -87,7 +88,8 @@ static int publish_log(struct change *change, struct error *err)
 int change_commit(struct change *change, struct error *err)
 {
     struct sim_state *state = change->state;
-    if (tree_update(change->dir, &change->before, &change->node, err) < 0)
+    if (tree_update(change->dir, &change->before, &change->node, err) < 0 ||
+        package_remove(change->dir, &change->before, &change->node, err) < 0)
         return err->code;
     publish_node(change);
     int r = publish_log(change, err);
@@ -96,7 +98,7 @@ int change_commit(struct change *change, struct error *err)
         state->event_count++;
     }
     sim_state_wake(state);
-    return r < 0 ? r : tree_install_driver(change->dir, &change->before, &change->node, err);
+    return r < 0 ? r : package_install(change->dir, &change->before, &change->node, err);
 }
 
 void change_clear(struct change *change)
@@ -110,10 +112,16 @@ void change_clear(struct change *change)
 
 void change_add_event(struct change *change, unsigned gpu, unsigned type, unsigned data)
 {
+    change_queue_event(
+        change, (struct sim_event){gpu, SIM_EVENT_NO_INSTANCE, SIM_EVENT_NO_INSTANCE, type, data});
+}
+
+void change_queue_event(struct change *change, struct sim_event event)
+{
     size_t count = change->event_count++;
     if ((count & (count - 1)) == 0)
         change->events = xreallocarray(change->events, MAX(2 * count, 1), sizeof(*change->events));
-    change->events[count] = (struct sim_event){gpu, type, data};
+    change->events[count] = event;
 }
 
 void change_log(struct change *change, enum log_priority priority, const char *format, ...)

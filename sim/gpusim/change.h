@@ -26,7 +26,9 @@ int change_begin_new(struct change *change, const char *dir, struct error *err);
 int change_commit(struct change *change, struct error *err);
 void change_clear(struct change *change);
 
+/* The first is for an event that names no MIG instance. */
 void change_add_event(struct change *change, unsigned gpu, unsigned type, unsigned data);
+void change_queue_event(struct change *change, struct sim_event event);
 
 /* Priorities of /dev/kmsg. Only the kernel can write one below 8. */
 enum log_priority { LOG_KERNEL_WARNING = 4, LOG_USER_WARNING = 12 };

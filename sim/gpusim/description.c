@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "client/client.h"
+#include "gpusim/instances.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -112,16 +113,17 @@ static int parse_gpu(struct sim_node *node, unsigned index, json_t *defaults, js
     const char *name;
     json_object_foreach(object, name, value) {
         const struct key *key = key_find(gpu_keys, name);
-        if (!key && !text_after(name, LINK_KEY_PREFIX))
+        if (!key && !text_after(name, LINK_KEY_PREFIX) && !text_equal(name, INSTANCES_KEY))
             return key_unknown(name, gpu_keys, NULL, err);
         if (key && apply_value(key, gpu, value, err) < 0)
             return err->code;
     }
-    /* Only now is it known which links there are. */
+    /* Only now is it known which links and profiles there are. */
     json_object_foreach(object, name, value)
         if (text_after(name, LINK_KEY_PREFIX) && apply_link_value(gpu, name, value, err) < 0)
             return err->code;
-    return 0;
+    value = json_object_get(object, INSTANCES_KEY);
+    return value ? instances_parse(gpu, value, err) : 0;
 }
 
 static int parse_node(json_t *root, struct sim_node *node, struct error *err)
@@ -192,6 +194,8 @@ int description_check(const struct sim_node *node, struct error *err)
 {
     for (unsigned i = 0; i < node->gpu_count; i++) {
         const struct sim_gpu *gpu = &node->gpus[i];
+        if (instances_check(gpu, err) < 0)
+            return error_wrap(err, "GPU %u", i);
         for (unsigned other = 0; other < i; other++) {
             const char *key = shared_identity(gpu, &node->gpus[other]);
             if (key)
@@ -238,6 +242,7 @@ json_t *description_render(const struct sim_node *node)
         json_t *object = render_keys(gpu_keys, gpu);
         for (int link = 0; link < gpu->nvlinks.count; link++)
             render_link(object, link, &gpu->nvlinks.at[link]);
+        json_object_set_new(object, INSTANCES_KEY, instances_render(gpu));
         json_array_append_new(gpus, object);
     }
     json_object_set_new(root, "gpus", gpus);

@@ -77,11 +77,15 @@ int verb_ecc(struct change *change, const struct args *args, struct error *err)
 int verb_xid(struct change *change, const struct args *args, struct error *err)
 {
     const char *const *options = args->options;
-    uint64_t number = 0, count = 1, pid = options[OPT_NAME] ? 4242 : 0;
+    uint64_t number = 0, count = 1, gi = 0, ci = 0, pid = options[OPT_NAME] ? 4242 : 0;
     if (args_number("the Xid", args->words[0], 0, UINT32_MAX, &number, err) < 0 ||
         args_number("--count", options[OPT_COUNT], 1, MAX_REPEATS, &count, err) < 0 ||
-        args_number("--pid", options[OPT_PID], 1, INT32_MAX, &pid, err) < 0)
+        args_number("--pid", options[OPT_PID], 1, INT32_MAX, &pid, err) < 0 ||
+        args_number("--gi", options[OPT_GI], 0, SIM_GPU_INSTANCES - 1, &gi, err) < 0 ||
+        args_number("--ci", options[OPT_CI], 0, SIM_COMPUTE_INSTANCES - 1, &ci, err) < 0)
         return err->code;
+    if (options[OPT_CI] && !options[OPT_GI])
+        return error_set(err, -EINVAL, "a compute instance is part of a GPU instance; add --gi");
     if (options[OPT_NONFATAL] && (number < XID_FIRST_NVLINK5 || number > XID_LAST_NVLINK5))
         return error_set(err, -EINVAL, "--nonfatal is for Xids %d to %d; others have --no-action",
                          XID_FIRST_NVLINK5, XID_LAST_NVLINK5);
@@ -91,6 +95,10 @@ int verb_xid(struct change *change, const struct args *args, struct error *err)
         .text = options[OPT_TEXT],
         .command = options[OPT_NAME] ? options[OPT_NAME] : "python3",
         .pid = pid,
+        .gi = gi,
+        .ci = ci,
+        .has_gi = options[OPT_GI],
+        .has_ci = options[OPT_CI],
         .nonfatal = options[OPT_NONFATAL],
         .no_event = options[OPT_NO_EVENT],
         .no_log = options[OPT_NO_LOG],

@@ -22,7 +22,8 @@ static const char *const fabric_states[] = {"none", "not-started", "in-progress"
 static const char *const fabric_summaries[] = {"none", "healthy", "unhealthy", "limited"};
 static const char *const link_states[] = {"down", "up", "asleep"};
 
-#define MEMBER(type, member) #member, offsetof(type, member), sizeof(((type *)0)->member)
+#define NAMED_MEMBER(name, type, member) name, offsetof(type, member), sizeof(((type *)0)->member)
+#define MEMBER(type, member) NAMED_MEMBER(#member, type, member)
 #define NODE(member) MEMBER(struct sim_node, member)
 #define GPU(member) MEMBER(struct sim_gpu, member)
 #define LINK(member) MEMBER(struct sim_link, member)
@@ -62,7 +63,6 @@ const struct key gpu_keys[] = {
     {GPU(compute_capability), &kind_version, "9.0"},
     {GPU(minor), NUMBER(NULL, SIM_MAX_MINOR)},
     {GPU(numa_node), NUMBER("0", 1023), .min = -1},
-    {GPU(mig_capable), FLAG("false")},
     {GPU(persistence_mode), FLAG("true")},
 
     {GPU(pci_bus_id), &kind_address, REQUIRED},
@@ -117,7 +117,12 @@ const struct key gpu_keys[] = {
     {GPU(fabric_summary), CHOICE("none", fabric_summaries), REQUIRED,
      .since_branch = BRANCH_FABRIC_V3},
 
-    {GPU(supported_events), HEX("0xc01f", UINT16_MAX)},
+    {GPU(mig_capable), FLAG("false")},
+    {GPU(mig_mode), FLAG("false"), REQUIRED},
+    {GPU(mig_monitor), FLAG("true"), REQUIRED},
+    {NAMED_MEMBER("mig_profiles", struct sim_gpu, mig.profiles), &kind_profiles, "", REQUIRED},
+
+    {GPU(supported_events), HEX("0xc11f", UINT16_MAX)},
     {GPU(unsupported), &kind_functions, "", REQUIRED},
     {GPU(unsupported_fields), &kind_fields, "", REQUIRED},
     {GPU(lost), FLAG("false"), REQUIRED},

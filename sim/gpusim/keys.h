@@ -35,7 +35,8 @@ struct key {
 };
 
 extern const struct kind kind_number, kind_hex, kind_flag, kind_choice, kind_text, kind_version,
-    kind_driver_version, kind_address, kind_pcie_path, kind_links, kind_functions, kind_fields;
+    kind_driver_version, kind_address, kind_pcie_path, kind_links, kind_functions, kind_fields,
+    kind_profiles;
 
 /* Each ends with a key that has no name. */
 extern const struct key node_keys[], gpu_keys[], link_keys[];

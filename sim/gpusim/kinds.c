@@ -109,7 +109,7 @@ static json_t *render_text(const struct key *key, const void *value)
 static int parse_driver_version(const struct key *key, const char *text, void *value,
                                 struct error *err)
 {
-    if (text[0] < '1' || text[0] > '9' || text[strspn(text, "0123456789.")])
+    if (text[0] < '1' || text[0] > '9' || !strchr(text, '.') || text[strspn(text, "0123456789.")])
         return error_set(err, -EINVAL, "use a version such as 570.148.08");
     return parse_text(key, text, value, err);
 }

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "gpusim/description.h"
+#include "gpusim/instances.h"
 #include "gpusim/verbs.h"
 
 #include <errno.h>
@@ -25,8 +26,18 @@ int verb_create(struct change *change, const struct args *args, struct error *er
     return 0;
 }
 
+/* What the kernel module held. Only Ampere keeps MIG mode in the card itself. */
+static void unload_gpu(struct sim_gpu *gpu)
+{
+    sim_gpu_clear_volatile_ecc(gpu);
+    instances_destroy_all(gpu);
+    if (gpu->architecture >= NVML_DEVICE_ARCH_HOPPER)
+        gpu->mig_mode = false;
+}
+
 static void reset_gpu(struct sim_gpu *gpu)
 {
+    instances_destroy_all(gpu);
     sim_gpu_clear_volatile_ecc(gpu);
     sim_put(&gpu->retired_pending, false);
     sim_put(&gpu->remap_pending, false);
@@ -72,6 +83,7 @@ int verb_reboot(struct change *change, const struct args *args UNUSED, struct er
     for (unsigned i = 0; i < node->gpu_count; i++) {
         struct sim_gpu *gpu = &node->gpus[i];
         reset_gpu(gpu);
+        unload_gpu(gpu);
         sim_put(&gpu->recovery_action, NVML_GPU_RECOVERY_ACTION_NONE);
         sim_put(&gpu->pcie_replays, 0);
         if (gpu->pcie_max_width != SIM_ABSENT)
@@ -103,9 +115,8 @@ int verb_driver(struct change *change, const struct args *args, struct error *er
                              loaded);
     } else if (node->driver == DRIVER_ABSENT || node->driver == DRIVER_NOT_LOADED ||
                !text_equal(node->driver_version, loaded)) {
-        /* The counters were the module's, and it has been unloaded. */
         for (unsigned i = 0; i < node->gpu_count; i++)
-            sim_gpu_clear_volatile_ecc(&node->gpus[i]);
+            unload_gpu(&node->gpus[i]);
     }
     if (sim_has_module(node) &&
         (!sim_has_module(&change->before) || !text_equal(node->driver_version, loaded)))

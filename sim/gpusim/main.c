@@ -25,7 +25,7 @@ static const struct verb {
      "A double-bit error: its event, the counters, Xid 48 in the log, a repair pending."},
     {"xid", verb_xid, ON_GPU, 2, 2,
      "GPU N [--no-event] [--no-log] [--no-action] [--count N] [--nonfatal]\n      [--pid PID] "
-     "[--name COMMAND] [--text TEXT]",
+     "[--name COMMAND] [--text TEXT] [--gi G] [--ci C]",
      "An Xid: its event, its log line, and the recovery action that goes with it."},
     {"lose", verb_lose, ON_GPU, 1, 1, "GPU [--silent]",
      "The GPU falls off the bus, with Xid 79 unless silent."},
@@ -53,6 +53,8 @@ static const struct verb {
     {"hide", verb_hide, ON_GPU, 1, 1, "GPU", "Leave the GPU on the bus but out of NVML's list."},
     {"unhide", verb_unhide, ON_GPU, 1, 1, "GPU", "List it again."},
     {"reorder", verb_reorder, ON_NODE, 1, 1, "I,J,...", "Change the order of NVML's list."},
+    {"mig", verb_mig, ON_GPU, 2, 3, "GPU on|off|create PROFILE [--slot N] [--gi N]|destroy SLOT",
+     "Change MIG mode, make a MIG device and print its UUID, or destroy one."},
     {"set", verb_set, ON_GPU, 2, MANY, "GPU KEY=VALUE|KEY+=N...",
      "Change any key. The value null makes a reading unsupported."},
     {"show", verb_show, ON_NODE, 0, 0, "",

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "client/client.h"
 #include "gpusim/description.h"
+#include "gpusim/instances.h"
 #include "gpusim/verbs.h"
 
 #include <errno.h>
@@ -52,8 +53,6 @@ static void record_identity(nvmlDevice_t device, struct sim_gpu *gpu)
     int major, minor;
     bool known = CLIENT_OK(&nvml, nvmlDeviceGetCudaComputeCapability, device, &major, &minor);
     gpu->compute_capability = known ? major * 1000 + minor * 10 : SIM_ABSENT;
-    unsigned current;
-    gpu->mig_capable = READ_UINT(nvmlDeviceGetMigMode, &current) != SIM_ABSENT;
     gpu->supported_events = READ_ULL(nvmlDeviceGetSupportedEventTypes);
     sim_put(&gpu->supported_events, gpu->supported_events & UINT16_MAX);
 }
@@ -185,6 +184,48 @@ static void record_fabric(nvmlDevice_t device, struct sim_gpu *gpu)
     }
 }
 
+static void record_profiles(nvmlDevice_t device, struct sim_gpu *gpu)
+{
+    for (unsigned constant = 0; constant < ARRAY_LEN(gpu->mig.profiles); constant++) {
+        nvmlGpuInstanceProfileInfo_v2_t info = {.version = nvmlGpuInstanceProfileInfo_v2};
+        if (!CLIENT_OK(&nvml, nvmlDeviceGetGpuInstanceProfileInfoV, device, constant, &info))
+            continue;
+        struct sim_profile *profile = &gpu->mig.profiles[constant];
+        const char *name = text_after(info.name, SIM_PROFILE_PREFIX);
+        *profile = (struct sim_profile){"", info.id, info.sliceCount, info.memorySizeMB,
+                                        info.multiprocessorCount};
+        TEXT_COPY(profile->name, name ? name : info.name);
+    }
+}
+
+static void record_mig_device(const struct client_mig_device *mig, unsigned slot,
+                              struct sim_gpu *gpu)
+{
+    nvmlDevice_t device = mig->handle;
+    struct instance_request request = {mig->profile, mig->uuid, slot,
+                                       READ_UINT(nvmlDeviceGetGpuInstanceId),
+                                       READ_UINT(nvmlDeviceGetComputeInstanceId)};
+    struct error err;
+    if (request.gi >= SIM_GPU_INSTANCES || request.ci >= SIM_COMPUTE_INSTANCES ||
+        instances_create(gpu, request, &err) < 0)
+        fprintf(stderr, "gpusim: MIG device %u of %s cannot be described, and is left out\n", slot,
+                gpu->uuid);
+}
+
+static void record_mig(nvmlDevice_t device, struct sim_gpu *gpu)
+{
+    unsigned current = NVML_DEVICE_MIG_DISABLE;
+    gpu->mig_capable = READ_UINT(nvmlDeviceGetMigMode, &current) != SIM_ABSENT;
+    gpu->mig_mode = current == NVML_DEVICE_MIG_ENABLE;
+    if (!gpu->mig_mode)
+        return;
+    record_profiles(device, gpu);
+    struct client_mig_device mig;
+    for (unsigned slot = 0; slot < SIM_MIG_SLOTS; slot++)
+        if (client_mig_device(&nvml, device, slot, &mig))
+            record_mig_device(&mig, slot, gpu);
+}
+
 static int64_t read_peer(nvmlDevice_t device, unsigned link, const struct sim_node *node)
 {
     nvmlPciInfo_t pci;
@@ -248,6 +289,7 @@ static bool record_gpu(nvmlDevice_t device, const char *sys_root, struct sim_nod
     record_ecc(device, gpu);
     record_repairs(device, gpu);
     record_fabric(device, gpu);
+    record_mig(device, gpu);
     return true;
 }
 

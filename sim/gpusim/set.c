@@ -1,6 +1,7 @@
 /* The verb `set`. It changes what a key holds and nothing else: no event, no log record. */
 #include "base/text.h"
 #include "gpusim/description.h"
+#include "gpusim/instances.h"
 #include "gpusim/verbs.h"
 
 #include <errno.h>
@@ -41,6 +42,8 @@ static int assign_to_gpus(struct sim_node *node, uint64_t gpus, struct assignmen
                           struct error *err)
 {
     const struct key *key = key_find(gpu_keys, what.name);
+    if (text_equal(what.name, INSTANCES_KEY))
+        return error_set(err, -EINVAL, "MIG devices are not set; use `mig GPU create PROFILE`");
     if (!key && !text_after(what.name, LINK_KEY_PREFIX))
         return key_unknown(what.name, gpu_keys, node_keys, err);
     if (key && sim_branch(node) < key->since_branch && !text_equal(what.value, "null"))

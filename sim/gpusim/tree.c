@@ -2,84 +2,17 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "client/client.h"
+#include "gpusim/files.h"
+#include "state/state.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 
-#define PROGRAM_MAX_BYTES (64 * MIB)
-#define LIBRARY_PATH "root/usr/lib64/" CLIENT_LIBRARY
-#define SMI_PATH "root/usr/bin/nvidia-smi"
 #define MODULE_VERSION_PATH "proc/driver/nvidia/version"
+#define MIG_MINORS_PATH "proc/driver/nvidia-caps/mig-minors"
 #define PCI_PATH "sys/bus/pci/devices"
 
 #define NVSWITCH_CLASS 0x068000
-
-/* The first failure stops all later writes, so a run of them needs one check. */
-struct tree {
-    const char *dir;
-    struct error *err;
-    int result;
-};
-
-/* Replaces the file, as a package manager would: who has the old one open keeps it. */
-static int replace_file(const char *path, mode_t mode, const void *data, size_t size,
-                        struct error *err)
-{
-    AUTO_FREE char *parent = xstrdup(path);
-    AUTO_FREE char *draft = xasprintf("%s.new", path);
-    if (file_make_dirs(dirname(parent), 0755, err) < 0)
-        return err->code;
-    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
-    if (fd < 0 || file_write_all(fd, data, size) < 0)
-        return error_from_errno(err, "write %s", draft);
-    close_at(&fd);
-    return rename(draft, path) < 0 ? error_from_errno(err, "replace %s", path) : 0;
-}
-
-static void put(struct tree *tree, const char *name, mode_t mode, const void *data, size_t size)
-{
-    AUTO_FREE char *path = xasprintf("%s/%s", tree->dir, name);
-    if (tree->result == 0)
-        tree->result = replace_file(path, mode, data, size, tree->err);
-}
-
-PRINTF_LIKE(3, 4) static void put_text(struct tree *tree, const char *name, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = xvasprintf(format, args);
-    va_end(args);
-    put(tree, name, 0644, text, strlen(text));
-}
-
-static void put_copy(struct tree *tree, const char *name, const char *built_name)
-{
-    AUTO_FREE char *source = client_path_beside_program(built_name);
-    AUTO_FREE char *data = NULL;
-    size_t size = 0;
-    if (tree->result == 0 && file_read(source, PROGRAM_MAX_BYTES, &data, &size, tree->err) < 0)
-        tree->result = error_wrap(tree->err, "%s must be kept beside gpusim", built_name);
-    put(tree, name, 0755, data, size);
-}
-
-static void drop(struct tree *tree, const char *name)
-{
-    AUTO_FREE char *path = xasprintf("%s/%s", tree->dir, name);
-    if (tree->result == 0 && remove(path) < 0 && errno != ENOENT)
-        tree->result = error_from_errno(tree->err, "remove %s", path);
-}
-
-static void set_device_file(struct tree *tree, const char *device, bool present)
-{
-    AUTO_FREE char *name = xasprintf("root/dev/%s", device);
-    if (!present)
-        drop(tree, name);
-    else if (!file_exists("%s/%s", tree->dir, name))
-        put(tree, name, 0666, "", 0);
-}
+#define MIG_MINORS_GPUS 32 /* How many GPUs the real file lists, whatever the node has. */
 
 struct path {
     char text[64];
@@ -115,23 +48,23 @@ static struct pci_device switch_device(const struct sim_node *node, unsigned ind
                                NVSWITCH_CLASS};
 }
 
-static void update_pci_device(struct tree *tree, struct pci_device was, struct pci_device now)
+static void update_pci_device(struct files *files, struct pci_device was, struct pci_device now)
 {
-    static const char *const files[] = {"vendor", "device", "class", "numa_node", ""};
+    static const char *const names[] = {"vendor", "device", "class", "numa_node", ""};
     bool stays = was.present && now.present && sim_address_equal(was.address, now.address);
-    for (size_t i = 0; was.present && !stays && i < ARRAY_LEN(files); i++)
-        drop(tree, pci_path(was.address, files[i]).text);
+    for (size_t i = 0; was.present && !stays && i < ARRAY_LEN(names); i++)
+        files_drop(files, pci_path(was.address, names[i]).text);
     if (!now.present ||
         (stays && was.id == now.id && was.class == now.class && was.numa_node == now.numa_node))
         return;
 
     if (now.numa_node == SIM_ABSENT)
-        drop(tree, pci_path(now.address, "numa_node").text);
+        files_drop(files, pci_path(now.address, "numa_node").text);
     else
-        put_text(tree, pci_path(now.address, "numa_node").text, "%d\n", (int)now.numa_node);
-    put_text(tree, pci_path(now.address, "device").text, "0x%04x\n", (unsigned)now.id);
-    put_text(tree, pci_path(now.address, "class").text, "0x%06x\n", (unsigned)now.class);
-    put_text(tree, pci_path(now.address, "vendor").text, "0x10de\n");
+        files_put_text(files, pci_path(now.address, "numa_node").text, "%d\n", (int)now.numa_node);
+    files_put_text(files, pci_path(now.address, "device").text, "0x%04x\n", (unsigned)now.id);
+    files_put_text(files, pci_path(now.address, "class").text, "0x%06x\n", (unsigned)now.class);
+    files_put_text(files, pci_path(now.address, "vendor").text, "0x10de\n");
 }
 
 static bool has_minor(const struct sim_node *node, int minor)
@@ -142,63 +75,106 @@ static bool has_minor(const struct sim_node *node, int minor)
     return false;
 }
 
-static void update_driver_files(struct tree *tree, const struct sim_node *before,
+static void update_driver_files(struct files *files, const struct sim_node *before,
                                 const struct sim_node *node)
 {
     static const char *const devices[] = {"nvidiactl", "nvidia-uvm", "nvidia-uvm-tools",
                                           "nvidia-modeset"};
     if (!before->driver_version[0] || before->platform != node->platform) {
         for (size_t i = 0; i < ARRAY_LEN(devices); i++)
-            set_device_file(tree, devices[i], node->platform == PLATFORM_LINUX);
-        set_device_file(tree, "dxg", node->platform == PLATFORM_WSL);
+            files_set_device(files, devices[i], node->platform == PLATFORM_LINUX);
+        files_set_device(files, "dxg", node->platform == PLATFORM_WSL);
     }
     if (!sim_has_module(node))
-        drop(tree, MODULE_VERSION_PATH);
+        files_drop(files, MODULE_VERSION_PATH);
     else if (!sim_has_module(before) || !text_equal(before->driver_version, node->driver_version))
-        put_text(tree, MODULE_VERSION_PATH, "NVRM version: " SIM_MODULE_BANNER "\n",
-                 node->driver_version);
-    if (node->driver == DRIVER_ABSENT) {
-        drop(tree, LIBRARY_PATH);
-        drop(tree, SMI_PATH);
+        files_put_text(files, MODULE_VERSION_PATH, "NVRM version: " SIM_MODULE_BANNER "\n",
+                       node->driver_version);
+}
+
+/* How many GPUs the list of capabilities must cover; 0 if the node needs none. */
+static unsigned mig_minors_gpus(const struct sim_node *node)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; sim_has_module(node) && i < node->gpu_count; i++)
+        if (node->gpus[i].mig_capable == 1)
+            count = MAX(count, MAX(node->gpus[i].minor + 1, MIG_MINORS_GPUS));
+    return count;
+}
+
+static void put_mig_minors(struct files *files, unsigned gpu_count)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    FILE *stream = must(open_memstream(&text, &size));
+    fprintf(stream, "config %d\nmonitor %d\n", SIM_CAP_CONFIG, SIM_CAP_MONITOR);
+    for (unsigned gpu = 0; gpu < gpu_count; gpu++) {
+        for (unsigned gi = 0; gi < SIM_GPU_INSTANCES; gi++) {
+            fprintf(stream, "gpu%u/gi%u/access %u\n", gpu, gi,
+                    sim_mig_cap(gpu, gi, SIM_ANY_INSTANCE));
+            for (unsigned ci = 0; ci < SIM_COMPUTE_INSTANCES; ci++)
+                fprintf(stream, "gpu%u/gi%u/ci%u/access %u\n", gpu, gi, ci,
+                        sim_mig_cap(gpu, gi, ci));
+        }
     }
+    fclose(stream);
+    files_put_text(files, MIG_MINORS_PATH, "%s", text);
+}
+
+static void put_cap(struct files *files, unsigned number)
+{
+    AUTO_FREE char *device = xasprintf(SIM_CAP_STEM "%u", number);
+    files_set_device(files, device, true);
+}
+
+/* The device files outlast their instances, as real ones do. */
+static void update_caps(struct files *files, const struct sim_gpu *was, const struct sim_gpu *gpu)
+{
+    for (unsigned slot = 0; slot < SIM_MIG_SLOTS; slot++) {
+        const struct sim_mig_device *device = &gpu->mig.slots[slot];
+        if (!device->exists || (was->mig.slots[slot].exists && was->minor == gpu->minor))
+            continue;
+        put_cap(files, sim_mig_cap(gpu->minor, device->gi, SIM_ANY_INSTANCE));
+        put_cap(files, sim_mig_cap(gpu->minor, device->gi, device->ci));
+    }
+}
+
+static void update_mig_files(struct files *files, const struct sim_node *before,
+                             const struct sim_node *node)
+{
+    unsigned listed = mig_minors_gpus(before), wanted = mig_minors_gpus(node);
+    if (listed && !wanted)
+        files_drop(files, MIG_MINORS_PATH);
+    if (wanted && wanted != listed) {
+        put_mig_minors(files, wanted);
+        put_cap(files, SIM_CAP_CONFIG);
+        put_cap(files, SIM_CAP_MONITOR);
+    }
+    for (unsigned i = 0; i < node->gpu_count; i++)
+        update_caps(files, &before->gpus[i], &node->gpus[i]);
 }
 
 int tree_update(const char *dir, const struct sim_node *before, const struct sim_node *node,
                 struct error *err)
 {
     AUTO_FREE char *bus = xasprintf("%s/" PCI_PATH, dir);
-    struct tree tree = {dir, err, before->boot_id[0] ? 0 : file_make_dirs(bus, 0755, err)};
+    struct files files = {dir, err, before->boot_id[0] ? 0 : file_make_dirs(bus, 0755, err)};
 
+    if (!before->boot_id[0])
+        files_put_hard_link(&files, "root/" SIM_SOCKET_PATH, "root/" SIM_STATE_PATH);
     if (!text_equal(before->boot_id, node->boot_id))
-        put_text(&tree, "proc/sys/kernel/random/boot_id", "%s\n", node->boot_id);
-    update_driver_files(&tree, before, node);
+        files_put_text(&files, "proc/sys/kernel/random/boot_id", "%s\n", node->boot_id);
+    update_driver_files(&files, before, node);
+    update_mig_files(&files, before, node);
     for (int minor = 0; minor <= SIM_MAX_MINOR; minor++) {
         if (has_minor(before, minor) != has_minor(node, minor)) {
             AUTO_FREE char *device = xasprintf("nvidia%d", minor);
-            set_device_file(&tree, device, has_minor(node, minor));
+            files_set_device(&files, device, has_minor(node, minor));
         }
     }
     for (unsigned i = 0; i < node->gpu_count; i++)
-        update_pci_device(&tree, gpu_device(before, i), gpu_device(node, i));
+        update_pci_device(&files, gpu_device(before, i), gpu_device(node, i));
     for (unsigned i = 0; i < SIM_NVSWITCHES; i++)
-        update_pci_device(&tree, switch_device(before, i), switch_device(node, i));
-    return tree.result;
-}
-
-int tree_install_driver(const char *dir, const struct sim_node *before, const struct sim_node *node,
-                        struct error *err)
-{
-    static const char *const variants[] = {
-        [LIBRARY_FULL] = CLIENT_LIBRARY,
-        [LIBRARY_OLD] = "libnvidia-ml-old.so.1",
-        [LIBRARY_MINIMAL] = "libnvidia-ml-minimal.so.1",
-    };
-    bool is_current = before->driver != DRIVER_ABSENT && before->library == node->library &&
-                      text_equal(before->library_version, node->library_version);
-    if (is_current || node->driver == DRIVER_ABSENT)
-        return 0;
-    struct tree tree = {dir, err};
-    put_copy(&tree, LIBRARY_PATH, variants[node->library]);
-    put_copy(&tree, SMI_PATH, "nvidia-smi");
-    return tree.result;
+        update_pci_device(&files, switch_device(before, i), switch_device(node, i));
+    return files.result;
 }

@@ -17,6 +17,9 @@ verb_function verb_fail, verb_slow, verb_hang, verb_crash, verb_clear;
 verb_function verb_create, verb_reset, verb_reboot, verb_driver, verb_hide, verb_unhide,
     verb_reorder;
 
+/* mig.c */
+verb_function verb_mig;
+
 /* set.c */
 verb_function verb_set;
 

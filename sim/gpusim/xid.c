@@ -1,5 +1,7 @@
 #include "gpusim/xid.h"
 
+#include "base/text.h"
+
 #define XID_RECOVERY_ACTION 154
 #define NONE NVML_GPU_RECOVERY_ACTION_NONE
 #define RESET NVML_GPU_RECOVERY_ACTION_GPU_RESET
@@ -72,12 +74,20 @@ static void announce(struct change *change, unsigned gpu, const struct xid *xid,
     unsigned branch = sim_branch(&change->node);
     struct sim_address at = change->node.gpus[gpu].pci_bus_id;
     AUTO_FREE char *process = describe_process(branch, xid);
+    char instance[32] = "";
+    if (xid->has_gi)
+        TEXT_APPEND(instance, " GPU-I:%02u", xid->gi);
+    if (xid->has_ci)
+        TEXT_APPEND(instance, " GPU-CI:%02u", xid->ci);
     if (!xid->no_log)
-        change_log(change, LOG_KERNEL_WARNING, "NVRM: Xid (%s%04x:%02x:%02x): %u, %s%s",
-                   branch < 340 ? "" : "PCI:", at.domain, at.bus, at.device, xid->number, process,
-                   text);
+        change_log(change, LOG_KERNEL_WARNING, "NVRM: Xid (%s%04x:%02x:%02x%s): %u, %s%s",
+                   branch < 340 ? "" : "PCI:", at.domain, at.bus, at.device, instance, xid->number,
+                   process, text);
     if (!xid->no_event)
-        change_add_event(change, gpu, nvmlEventTypeXidCriticalError, xid->number);
+        change_queue_event(change,
+                           (struct sim_event){gpu, xid->has_gi ? xid->gi : SIM_EVENT_NO_INSTANCE,
+                                              xid->has_ci ? xid->ci : SIM_EVENT_NO_INSTANCE,
+                                              nvmlEventTypeXidCriticalError, xid->number});
 }
 
 /* A request for a reset never replaces one for a reboot. */
@@ -103,6 +113,6 @@ void xid_raise(struct change *change, unsigned gpu, const struct xid *xid)
             ? describe_action_change(NONE, sim_or_zero(change->node.gpus[gpu].recovery_action))
             : xstrdup(habit.text ? habit.text : "Simulated error");
     announce(change, gpu, xid, xid->text ? xid->text : usual);
-    if (habit.action != NONE && !xid->no_action)
+    if (habit.action != NONE && !xid->no_action && !xid->has_gi)
         ask_for(change, gpu, habit.action, xid);
 }

@@ -13,7 +13,7 @@ struct nvmlDevice_st {
     char unused;
 };
 
-static struct nvmlDevice_st handles[SIM_MAX_GPUS];
+static struct nvmlDevice_st handles[SIM_MAX_GPUS], mig_handles[SIM_MAX_GPUS * SIM_MIG_SLOTS];
 
 /* What a call that failed early points at. Not const, which would put it in the library file. */
 static struct sim_node blank;
@@ -31,6 +31,17 @@ int handle_index(nvmlDevice_t device)
     struct sim_state *state = process_state();
     uintptr_t index = (uintptr_t)device - (uintptr_t)handles;
     return state && index < state->node.gpu_count ? (int)index : SIM_NO_GPU;
+}
+
+nvmlDevice_t handle_of_mig(nvmlDevice_t parent, unsigned slot)
+{
+    return &mig_handles[(parent - handles) * SIM_MIG_SLOTS + slot];
+}
+
+nvmlDevice_t handle_parent(nvmlDevice_t device)
+{
+    uintptr_t index = (uintptr_t)device - (uintptr_t)mig_handles;
+    return index < ARRAY_LEN(mig_handles) ? handle_of(index / SIM_MIG_SLOTS) : device;
 }
 
 static struct sim_fault *fault_of(enum sim_function function, int gpu)
@@ -130,7 +141,7 @@ static struct call enter(enum sim_function function, int index)
 {
     struct sim_state *state = process_state();
     bool is_init = function == FN_nvmlInit_v2 || function == FN_nvmlInitWithFlags;
-    struct call call = {NVML_ERROR_UNINITIALIZED, &blank, &blank.gpus[0]};
+    struct call call = {NVML_ERROR_UNINITIALIZED, &blank, blank.gpus, blank.gpus->mig.slots};
     if (!is_init && !process_is_initialised())
         return call;
     if (!state) {
@@ -157,6 +168,24 @@ struct call call_gpu(enum sim_function function, nvmlDevice_t device)
     int index = handle_index(device);
     struct call call = enter(function, index);
     call.result = call_check(call, index != SIM_NO_GPU, true);
+    return call;
+}
+
+struct call call_device(enum sim_function function, nvmlDevice_t device)
+{
+    nvmlDevice_t parent = handle_parent(device);
+    struct call call = call_gpu(function, parent);
+    if (device != parent) {
+        call.mig = &call.gpu->mig.slots[device - handle_of_mig(parent, 0)];
+        call.result = call_check(call, call.mig->exists, true);
+    }
+    return call;
+}
+
+struct call call_mig(enum sim_function function, nvmlDevice_t device)
+{
+    struct call call = call_device(function, device);
+    call.result = call_check(call, true, call.mig->exists);
     return call;
 }
 

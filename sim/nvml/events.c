@@ -33,6 +33,8 @@ static int64_t supported_types(struct call call)
         return types;
     if (!sim_gpu_has_ecc(call.gpu))
         types &= ~(nvmlEventTypeSingleBitEccError | nvmlEventTypeDoubleBitEccError);
+    if (call.gpu->mig_capable != 1)
+        types &= ~nvmlEventMigConfigChange;
     if (sim_branch(call.node) < BRANCH_RECOVERY_ACTION)
         types &= ~(nvmlEventTypeGpuUnavailableError | nvmlEventTypeGpuRecoveryAction);
     return types;
@@ -92,6 +94,11 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     return result;
 }
 
+static unsigned instance_id(unsigned id)
+{
+    return id == SIM_EVENT_NO_INSTANCE ? WHOLE_GPU : id;
+}
+
 static nvmlReturn_t take_event(struct sim_state *state, nvmlEventSet_t set, nvmlEventData_t *out)
 {
     if (!is_live(set))
@@ -100,11 +107,13 @@ static nvmlReturn_t take_event(struct sim_state *state, nvmlEventSet_t set, nvml
         uint64_t number = set->next++;
         struct sim_event event = state->events[number % SIM_EVENT_RING];
         bool overwritten = state->event_count - number >= SIM_EVENT_RING;
-        if (overwritten || !(set->types[event.gpu] & event.type) ||
+        bool forbidden =
+            event.gi != SIM_EVENT_NO_INSTANCE && !state->node.gpus[event.gpu].mig_monitor;
+        if (overwritten || forbidden || !(set->types[event.gpu] & event.type) ||
             number < set->since[event.gpu][__builtin_ctz(event.type)])
             continue;
-        *out =
-            (nvmlEventData_t){handle_of(event.gpu), event.type, event.data, WHOLE_GPU, WHOLE_GPU};
+        *out = (nvmlEventData_t){handle_of(event.gpu), event.type, event.data,
+                                 instance_id(event.gi), instance_id(event.ci)};
         return NVML_SUCCESS;
     }
     return NVML_ERROR_TIMEOUT;

@@ -1,20 +1,24 @@
 /* What a GPU is and where it sits. */
 #include "nvml/call.h"
 
+#include <stdio.h>
 #include <string.h>
-
-#define MIG_MAX_DEVICES 7
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned size)
 {
-    struct call call = call_gpu(FN_nvmlDeviceGetUUID, device);
-    return answer_text(call, call.gpu->uuid, out, size);
+    struct call call = call_device(FN_nvmlDeviceGetUUID, device);
+    return answer_text(call, call.mig->exists ? call.mig->uuid : call.gpu->uuid, out, size);
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size)
 {
-    struct call call = call_gpu(FN_nvmlDeviceGetName, device);
-    return answer_text(call, call.gpu->name, out, size);
+    struct call call = call_device(FN_nvmlDeviceGetName, device);
+    if (!call.mig->exists)
+        return answer_text(call, call.gpu->name, out, size);
+    char name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+    snprintf(name, sizeof(name), "%s " SIM_PROFILE_PREFIX "%s", call.gpu->name,
+             sim_mig_name(&call.gpu->mig, call.mig).text);
+    return answer_text(call, name, out, size);
 }
 
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *out, unsigned size)
@@ -97,33 +101,4 @@ nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned words, un
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *out)
 {
     return answer_uint(call_gpu(FN_nvmlDeviceGetNumaNodeId, device), SIM_ABSENT, out);
-}
-
-nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
-{
-    struct call call = call_gpu(FN_nvmlDeviceGetMigMode, device);
-    nvmlReturn_t result = call_check(call, current && pending, call.gpu->mig_capable == 1);
-    if (result == NVML_SUCCESS)
-        *current = *pending = NVML_DEVICE_MIG_DISABLE;
-    return result;
-}
-
-nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *out)
-{
-    struct call call = call_gpu(FN_nvmlDeviceGetMaxMigDeviceCount, device);
-    return answer_uint(call, call.gpu->mig_capable == 1 ? MIG_MAX_DEVICES : 0, out);
-}
-
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
-                                                 nvmlDevice_t *out)
-{
-    struct call call = call_gpu(FN_nvmlDeviceGetMigDeviceHandleByIndex, device);
-    nvmlReturn_t result =
-        call_check(call, out && index < MIG_MAX_DEVICES, call.gpu->mig_capable == 1);
-    return result == NVML_SUCCESS ? NVML_ERROR_NOT_FOUND : result;
-}
-
-nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned *out)
-{
-    return answer_uint(call_gpu(FN_nvmlDeviceIsMigDeviceHandle, device), false, out);
 }

@@ -1,6 +1,7 @@
 #include "nvml/process.h"
 
-#include <dlfcn.h>
+#include "state/place.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,7 +11,7 @@
 /* Set at load. The mapping is never undone: threads may be waiting in it while others exit. */
 static struct sim_state *state;
 static nvmlReturn_t load_error = NVML_ERROR_DRIVER_NOT_LOADED;
-static char root[PATH_MAX];
+static struct sim_place place;
 static char library_version[sizeof(state->node.library_version)];
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -18,32 +19,9 @@ static _Atomic unsigned init_count;
 static int lock_fd = -1, control_fd = -1, gpu_fds[SIM_MAX_GPUS];
 static uint64_t held_gpus;
 
-static int open_in_root(const char *name, int flags)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/%s", root, name);
-    return open(path, flags | O_CLOEXEC);
-}
-
-/* This file is ROOT/usr/lib64/libnvidia-ml.so.1. */
-static bool find_root(void)
-{
-    Dl_info self;
-    if (!dladdr(&state, &self) || !realpath(self.dli_fname, root))
-        return false;
-    for (int level = 0; level < 3; level++) {
-        char *slash = strrchr(root, '/');
-        if (!slash)
-            return false;
-        *slash = '\0';
-    }
-    return true;
-}
-
 __attribute__((constructor)) static void on_load(void)
 {
-    if (!find_root())
-        return;
+    sim_place_find(&place);
     AUTO_CLOSE int fd = process_open_state();
     state = fd < 0 ? NULL : sim_state_map(fd);
     if (state)
@@ -69,7 +47,20 @@ const char *process_library_version(void)
 
 int process_open_state(void)
 {
-    return open_in_root(SIM_STATE_PATH, O_RDWR);
+    int fd = sim_place_open_state(&place, O_RDWR);
+    /* A container may run as any user. */
+    return fd < 0 && place.in_container ? sim_place_open_state(&place, O_RDONLY) : fd;
+}
+
+bool process_sees_gpu(const struct sim_gpu *gpu)
+{
+    return sim_gpu_is_listed(&state->node, gpu) &&
+           (!place.in_container || sim_place_has_gpu(&place, gpu));
+}
+
+bool process_sees_mig(const struct sim_gpu *gpu, unsigned slot)
+{
+    return place.in_container ? sim_place_has_mig(&place, gpu, slot) : gpu->mig.slots[slot].exists;
 }
 
 static void hold_gpu(unsigned index)
@@ -83,7 +74,7 @@ static void hold_gpu(unsigned index)
     char name[40];
     int64_t minor = state->node.gpus[index].minor;
     snprintf(name, sizeof(name), "dev/nvidia%lld", (long long)minor);
-    gpu_fds[index] = minor == SIM_ABSENT ? -1 : open_in_root(name, O_RDONLY);
+    gpu_fds[index] = minor == SIM_ABSENT ? -1 : sim_place_open(&place, name, O_RDONLY);
 }
 
 static nvmlReturn_t connect_to_driver(bool hold_gpus)
@@ -93,10 +84,10 @@ static nvmlReturn_t connect_to_driver(bool hold_gpus)
     if (lock_fd < 0)
         return NVML_ERROR_OPERATING_SYSTEM;
     sim_state_settle(state, lock_fd);
-    control_fd =
-        open_in_root(node->platform == PLATFORM_WSL ? "dev/dxg" : "dev/nvidiactl", O_RDONLY);
+    control_fd = sim_place_open(
+        &place, node->platform == PLATFORM_WSL ? "dev/dxg" : "dev/nvidiactl", O_RDONLY);
     for (unsigned i = 0; hold_gpus && i < node->gpu_count; i++)
-        if (sim_gpu_is_listed(node, &node->gpus[i]))
+        if (process_sees_gpu(&node->gpus[i]))
             hold_gpu(i);
     return NVML_SUCCESS;
 }

@@ -15,6 +15,10 @@ const char *process_library_version(void);
 /* A descriptor of its own, for locks, or -1. */
 int process_open_state(void);
 
+/* What NVML lists. In a container, that is only what has its device files there. */
+bool process_sees_gpu(const struct sim_gpu *gpu);
+bool process_sees_mig(const struct sim_gpu *gpu, unsigned slot);
+
 /* Counted, as nvmlInit and nvmlShutdown are. */
 nvmlReturn_t process_init(bool hold_gpus);
 void process_shutdown(void);

@@ -1,8 +1,19 @@
 /* Memory use, load, power, heat and the PCIe link. */
 #include "nvml/call.h"
 
-static nvmlMemory_v2_t memory_of(const struct sim_gpu *gpu)
+static struct call call_memory(enum sim_function function, nvmlDevice_t device)
 {
+    struct call call = call_device(function, device);
+    return call.mig->exists ? call : call_monitor(call);
+}
+
+static nvmlMemory_v2_t memory_of(struct call call)
+{
+    const struct sim_gpu *gpu = call.gpu;
+    if (call.mig->exists) {
+        uint64_t bytes = gpu->mig.profiles[call.mig->profile].memory_mib * MIB;
+        return (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = bytes, .free = bytes};
+    }
     nvmlMemory_v2_t memory = {.version = nvmlMemory_v2, .total = gpu->memory_total_mib * MIB};
     memory.reserved = MIN(gpu->memory_reserved_mib * MIB, memory.total);
     memory.used = MIN(gpu->memory_used_mib * MIB, memory.total - memory.reserved);
@@ -12,10 +23,10 @@ static nvmlMemory_v2_t memory_of(const struct sim_gpu *gpu)
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *out)
 {
-    struct call call = call_gpu(FN_nvmlDeviceGetMemoryInfo, device);
+    struct call call = call_memory(FN_nvmlDeviceGetMemoryInfo, device);
     nvmlReturn_t result = call_check(call, out, call.gpu->memory_total_mib != SIM_ABSENT);
     if (result == NVML_SUCCESS) {
-        nvmlMemory_v2_t memory = memory_of(call.gpu);
+        nvmlMemory_v2_t memory = memory_of(call);
         *out = (nvmlMemory_t){memory.total, memory.free, memory.used + memory.reserved};
     }
     return result;
@@ -23,11 +34,11 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *out)
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *out)
 {
-    struct call call = call_gpu(FN_nvmlDeviceGetMemoryInfo_v2, device);
+    struct call call = call_memory(FN_nvmlDeviceGetMemoryInfo_v2, device);
     nvmlReturn_t result =
         call_check_struct(call, out, nvmlMemory_v2, call.gpu->memory_total_mib != SIM_ABSENT);
     if (result == NVML_SUCCESS)
-        *out = memory_of(call.gpu);
+        *out = memory_of(call);
     return result;
 }
 
@@ -35,7 +46,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 {
     struct call call = call_gpu(FN_nvmlDeviceGetUtilizationRates, device);
     int64_t percent = call.gpu->utilization_percent;
-    nvmlReturn_t result = call_check(call, out, percent != SIM_ABSENT);
+    nvmlReturn_t result = call_check(call, out, percent != SIM_ABSENT && !call.gpu->mig_mode);
     if (result == NVML_SUCCESS)
         *out = (nvmlUtilization_t){.gpu = percent};
     return result;

@@ -71,7 +71,7 @@ static struct listing list_gpus(void)
     const struct sim_node *node = &process_state()->node;
     for (unsigned i = 0; i < node->gpu_count; i++) {
         unsigned index = node->order[i];
-        if (!sim_gpu_is_listed(node, &node->gpus[index]))
+        if (!process_sees_gpu(&node->gpus[index]))
             continue;
         listing.devices[listing.count] = handle_of(index);
         listing.gpus[listing.count++] = &node->gpus[index];
@@ -87,7 +87,9 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *out)
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *out)
 {
-    struct call call = call_gpu(FN_nvmlDeviceGetIndex, device);
+    struct call call = call_device(FN_nvmlDeviceGetIndex, device);
+    if (call.mig->exists)
+        return answer_uint(call, call.mig - call.gpu->mig.slots, out);
     struct listing listing = list_gpus();
     unsigned index = 0;
     while (index < listing.count && listing.devices[index] != device)
@@ -97,9 +99,9 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *out)
 
 static nvmlReturn_t answer_handle(enum sim_function function, nvmlDevice_t found, nvmlDevice_t *out)
 {
-    nvmlReturn_t result = call_check(call_gpu(function, found), out, true);
+    nvmlReturn_t result = call_check(call_device(function, found), out, true);
     if (result == NVML_SUCCESS) {
-        process_hold_gpu(handle_index(found));
+        process_hold_gpu(handle_index(handle_parent(found)));
         *out = found;
     }
     return result;
@@ -121,9 +123,15 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *out)
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out)
 {
     struct listing listing = list_gpus();
-    for (unsigned i = 0; uuid && i < listing.count; i++)
-        if (strcmp(listing.gpus[i]->uuid, uuid) == 0)
+    for (unsigned i = 0; uuid && i < listing.count; i++) {
+        const struct sim_gpu *gpu = listing.gpus[i];
+        if (strcmp(gpu->uuid, uuid) == 0)
             return answer_handle(FN_nvmlDeviceGetHandleByUUID, listing.devices[i], out);
+        for (unsigned slot = 0; slot < SIM_MIG_SLOTS; slot++)
+            if (process_sees_mig(gpu, slot) && strcmp(gpu->mig.slots[slot].uuid, uuid) == 0)
+                return answer_handle(FN_nvmlDeviceGetHandleByUUID,
+                                     handle_of_mig(listing.devices[i], slot), out);
+    }
     return answer_not_found(FN_nvmlDeviceGetHandleByUUID, uuid && out);
 }
 

@@ -183,15 +183,28 @@ static void print_header(const struct request *request)
     }
 }
 
+static void list_mig_devices(struct gpu gpu)
+{
+    unsigned mode = NVML_DEVICE_MIG_DISABLE, pending;
+    struct client_mig_device mig;
+    if (!CLIENT_OK(&nvml, nvmlDeviceGetMigMode, gpu.device, &mode, &pending))
+        return;
+    for (unsigned slot = 0; mode == NVML_DEVICE_MIG_ENABLE && slot < SIM_MIG_SLOTS; slot++)
+        if (client_mig_device(&nvml, gpu.device, slot, &mig))
+            printf("  MIG %-11s Device %2u: (UUID: %s)\n", mig.profile, slot, mig.uuid);
+}
+
 static void print_gpu(const struct request *request, struct gpu gpu)
 {
 #define CELL(column) cell_of(gpu, column, !request->no_units).text
-    if (request->list)
+    if (request->list) {
         printf("GPU %u: %s (UUID: %s)\n", gpu.index, CELL(NAME), CELL(UUID));
-    else if (!request->csv)
+        list_mig_devices(gpu);
+    } else if (!request->csv) {
         printf(TABLE_ROW, CELL(INDEX), CELL(NAME), CELL(BUS_ID), CELL(TEMPERATURE), CELL(POWER),
                CELL(MEMORY_USED), CELL(MEMORY_TOTAL), CELL(UTILIZATION),
                CELL(UNCORRECTED_VOLATILE));
+    }
     for (size_t i = 0; i < request->column_count; i++)
         printf("%s%s", CELL(request->columns[i]), i + 1 < request->column_count ? ", " : "\n");
 }

@@ -1,8 +1,7 @@
 /* A simulated node as plain data, with no pointers, so that processes can share it. */
 #pragma once
 
-#include "base/util.h"
-#include "state/nvml_extras.h"
+#include "state/mig.h"
 
 #define SIM_MAX_GPUS 64
 #define SIM_MAX_LINKS 36
@@ -64,7 +63,7 @@ struct sim_address {
 /* Most members are a key of the same name; gpusim/keys.c has the table. */
 struct sim_gpu {
     char name[96], uuid[96], serial[32], part_number[80], vbios[32];
-    int64_t architecture, compute_capability, minor, numa_node, mig_capable, persistence_mode;
+    int64_t architecture, compute_capability, minor, numa_node, persistence_mode;
     struct sim_address pci_bus_id;
     int64_t pci_device_id, pci_class, pcie_path[SIM_PCIE_DEPTH];
     int64_t pcie_width, pcie_max_width, pcie_generation, pcie_max_generation, pcie_replays;
@@ -82,6 +81,9 @@ struct sim_gpu {
     int64_t remap_corrected, remap_uncorrected, remap_pending, remap_failure;
     int64_t channel_repair_pending, tpc_repair_pending, unrepairable;
     int64_t recovery_action, inforom_corrupt, fabric_state, fabric_status, fabric_summary;
+
+    int64_t mig_capable, mig_mode, mig_monitor;
+    struct sim_mig mig;
 
     int64_t supported_events, lost, hidden, on_bus;
     bool unsupported[FN_COUNT], unsupported_fields[SIM_MAX_FIELD_ID + 1];

@@ -4,6 +4,7 @@
 
 #include "driver/nvml_abi.h"
 
+typedef struct nvmlComputeInstance_st *nvmlComputeInstance_t;
 typedef unsigned nvmlDeviceArchitecture_t;
 typedef unsigned nvmlAffinityScope_t;
 
@@ -15,6 +16,8 @@ typedef unsigned nvmlAffinityScope_t;
 #define NVML_DEVICE_ARCH_UNKNOWN 0xFFFFFFFF
 
 #define NVML_AFFINITY_SCOPE_NODE 0
+#define NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED 0
+#define NVML_COMPUTE_INSTANCE_PROFILE_COUNT 8
 #define NVML_DEVICE_MIG_DISABLE 0
 #define NVML_INIT_FLAG_NO_ATTACH 2
 #define NVML_NVLINK_STATE_ACTIVE 1
@@ -45,6 +48,45 @@ typedef struct {
     unsigned healthMask;
 } nvmlGpuFabricInfo_v2_t;
 
+typedef struct {
+    unsigned id;
+    unsigned isP2pSupported;
+    unsigned sliceCount;
+    unsigned instanceCount;
+    unsigned multiprocessorCount;
+    unsigned copyEngineCount;
+    unsigned decoderCount;
+    unsigned encoderCount;
+    unsigned jpegCount;
+    unsigned ofaCount;
+    unsigned long long memorySizeMB;
+} nvmlGpuInstanceProfileInfo_t;
+
+typedef struct {
+    unsigned id;
+    unsigned sliceCount;
+    unsigned instanceCount;
+    unsigned multiprocessorCount;
+    unsigned sharedCopyEngineCount;
+    unsigned sharedDecoderCount;
+    unsigned sharedEncoderCount;
+    unsigned sharedJpegCount;
+    unsigned sharedOfaCount;
+} nvmlComputeInstanceProfileInfo_t;
+
+typedef struct {
+    unsigned start;
+    unsigned size;
+} nvmlComputeInstancePlacement_t;
+
+typedef struct {
+    nvmlDevice_t device;
+    nvmlGpuInstance_t gpuInstance;
+    unsigned id;
+    unsigned profileId;
+    nvmlComputeInstancePlacement_t placement;
+} nvmlComputeInstanceInfo_t;
+
 #define nvmlMarginTemperature_v1 NVML_VERSION_OF(nvmlMarginTemperature_v1_t, 1U)
 #define nvmlGpuFabricInfo_v2 NVML_VERSION_OF(nvmlGpuFabricInfo_v2_t, 2U)
 
@@ -64,6 +106,12 @@ const char *nvmlErrorString(nvmlReturn_t);
     X(nvmlDeviceGetMemoryAffinity, nvmlDevice_t, unsigned, unsigned long *, nvmlAffinityScope_t) \
     X(nvmlDeviceGetNumaNodeId, nvmlDevice_t, unsigned *) \
     X(nvmlDeviceIsMigDeviceHandle, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, nvmlDevice_t, nvmlDevice_t *) \
+    X(nvmlDeviceGetGpuInstanceProfileInfo, nvmlDevice_t, unsigned, nvmlGpuInstanceProfileInfo_t *) \
+    X(nvmlGpuInstanceGetComputeInstanceById, nvmlGpuInstance_t, unsigned, nvmlComputeInstance_t *) \
+    X(nvmlGpuInstanceGetComputeInstanceProfileInfo, nvmlGpuInstance_t, unsigned, unsigned, \
+      nvmlComputeInstanceProfileInfo_t *) \
+    X(nvmlComputeInstanceGetInfo_v2, nvmlComputeInstance_t, nvmlComputeInstanceInfo_t *) \
     X(nvmlDeviceGetEccMode, nvmlDevice_t, nvmlEnableState_t *, nvmlEnableState_t *) \
     X(nvmlDeviceGetMarginTemperature, nvmlDevice_t, nvmlMarginTemperature_v1_t *) \
     X(nvmlDeviceGetCurrPcieLinkGeneration, nvmlDevice_t, unsigned *) \

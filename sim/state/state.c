@@ -27,7 +27,8 @@ struct sim_state *sim_state_map(int fd)
         errno = EPROTO;
         return NULL;
     }
-    void *state = mmap(NULL, info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int sharing = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY ? MAP_PRIVATE : MAP_SHARED;
+    void *state = mmap(NULL, info.st_size, PROT_READ | PROT_WRITE, sharing, fd, 0);
     if (state == MAP_FAILED)
         return NULL;
     /* Read-ahead would fill the holes, and they would count towards the client's memory. */

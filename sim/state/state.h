@@ -11,6 +11,9 @@
 /* Inside the driver root, so that it goes wherever that is mounted. */
 #define SIM_STATE_PATH "run/gpusim/state"
 
+/* A hard link to the same file. A container is given this path with the driver's libraries. */
+#define SIM_SOCKET_PATH "run/nvidia-persistenced/socket"
+
 #define SIM_EVENT_RING 16384
 #define SIM_MAX_STUCK 256
 #define SIM_NO_GPU (-1)
@@ -23,8 +26,13 @@ enum {
     BYTE_STUCK_VALID = BYTE_STUCK_TAKEN + SIM_MAX_STUCK, /* who has filled it in. */
 };
 
+#define SIM_EVENT_NO_INSTANCE 0xF
+
+/* One word, so that it is read and written whole. */
 struct sim_event {
-    uint16_t gpu, type;
+    uint8_t gpu;
+    uint8_t gi : 4, ci : 4;
+    uint16_t type;
     uint32_t data;
 };
 
@@ -47,7 +55,8 @@ struct sim_state {
 /* Sizes an empty file and stamps it. Returns 0 or a negative errno. */
 int sim_state_format(int fd);
 
-/* NULL with errno set on failure: EPROTO if the file comes from another build. */
+/* NULL with errno set on failure: EPROTO if the file comes from another build. If `fd` is
+ * read-only, so is the file: a page that the process writes to becomes its own. */
 struct sim_state *sim_state_map(int fd);
 
 /* Sleeps until `changes` is no longer `seen`, or to the deadline, or for no reason. */

@@ -1,11 +1,14 @@
-"""Two ways to use a simulated node as an application does: its library, and its nvidia-smi."""
+"""Ways to use a simulated node: its library, its nvidia-smi, its log and gpusim."""
 import ctypes
 import subprocess
 from ctypes import byref, c_int, c_longlong, c_uint, c_ulonglong, c_void_p
 
+from harness.node import gpusim
+from harness.paths import GPUSIM
 from harness.wait import PATIENCE_S
 
 UNINITIALIZED, INVALID_ARGUMENT, INSUFFICIENT_SIZE, TIMEOUT = 1, 2, 7, 10
+NO_PERMISSION, NOT_FOUND = 4, 6
 CORRUPTED_INFOROM, VERSION_MISMATCH, ARGUMENT_VERSION_MISMATCH = 14, 18, 25
 
 
@@ -76,3 +79,18 @@ def query(node, fields):
     result = smi(node, f"--query-gpu={fields}", "--format=csv,noheader,nounits")
     assert result.returncode == 0, result
     return result.stdout.splitlines()
+
+
+def refusal(*args, status=2):
+    result = subprocess.run(
+        [GPUSIM, *map(str, args)], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == status, result
+    return result.stderr
+
+
+def log_of(node):
+    return [record.partition(";")[2] for record in node.kmsg.read_text().splitlines()]
+
+
+def record(node):
+    return gpusim("record", "--library", library_of(node), "--sys-root", node.flags["sys_root"])

@@ -7,26 +7,10 @@ import pytest
 
 from harness.node import Node, gpusim
 from harness.paths import GPUSIM, ROOT
-from harness.wait import PATIENCE_S
 
-from .client import Nvml, library_of, query, smi
+from .client import Nvml, log_of, query, record, refusal, smi
 
 NODES = sorted(path.stem for path in (ROOT / "sim/nodes").glob("*.json"))
-
-
-def refusal(*args, status=2):
-    result = subprocess.run(
-        [GPUSIM, *map(str, args)], capture_output=True, text=True, timeout=PATIENCE_S)
-    assert result.returncode == status, result
-    return result.stderr
-
-
-def log_of(node):
-    return [record.partition(";")[2] for record in node.kmsg.read_text().splitlines()]
-
-
-def record(node):
-    return gpusim("record", "--library", library_of(node), "--sys-root", node.flags["sys_root"])
 
 
 @pytest.mark.parametrize("version, line", [
@@ -143,8 +127,9 @@ def test_recording_keeps_pcie_distances(make_node, workdir):
 def test_largest_node_works_from_a_moved_build(workdir):
     moved = workdir / "moved"
     shutil.copytree(GPUSIM.parent / "nodes", moved / "nodes")
-    for path in [GPUSIM, GPUSIM.parent / "nvidia-smi", *GPUSIM.parent.glob("libnvidia-ml*")]:
-        shutil.copy(path, moved)
+    for pattern in ("gpusim", "nvidia-smi", "cuda-hello", "lib*.so.1"):
+        for path in GPUSIM.parent.glob(pattern):
+            shutil.copy(path, moved)
     (moved / "nodes/large.json").write_text(json.dumps({"gpus": [{"nvlinks": "switch:36"}] * 64}))
     subprocess.run([moved / "gpusim", "create", "large", workdir / "node"], check=True)
     listing = subprocess.check_output([workdir / "node/root/usr/bin/nvidia-smi", "-L"], text=True)

@@ -177,8 +177,7 @@ def test_killed_client_leaves_nothing_stuck_or_held(node):
 
 
 @pytest.mark.parametrize("options, second", [([], -signal.SIGSEGV), (["--once"], 0)])
-def test_crash_kills_the_caller(node, monkeypatch, options, second):
-    monkeypatch.setenv("ASAN_OPTIONS", "handle_segv=0")
+def test_crash_kills_the_caller(node, options, second):
     node.sim("crash", "all", *options)
     assert [smi(node).returncode for _ in range(2)] == [-signal.SIGSEGV, second]
 
