@@ -3,6 +3,7 @@
 #include "agent/commands.h"
 #include "agent/lock.h"
 #include "agent/monitor.h"
+#include "agent/reload.h"
 #include "agent/serving.h"
 #include "base/log.h"
 #include "base/timer.h"
@@ -15,12 +16,13 @@
 /* In a rolling update the GPUs are off offer from the old agent's exit until we notice it. */
 enum { LOCK_RETRY_MS = 20 };
 
-static const int stop_signals[] = {SIGTERM, SIGINT, SIGQUIT};
+static const int signals[] = {SIGTERM, SIGINT, SIGQUIT, SIGHUP};
 
 struct agent {
-    const struct settings *settings;
+    struct settings *settings;
+    struct reloader reloader;
     struct event_base *base;
-    struct event *on_stop_signal[ARRAY_LEN(stop_signals)];
+    struct event *signal_events[ARRAY_LEN(signals)];
     struct timer upkeep, lock_retry;
     struct error failure; /* Why the loop was stopped; its code is 0 for a signal. */
 
@@ -36,8 +38,7 @@ static void take_snapshot(struct snapshot *out, void *context)
 {
     const struct agent *agent = context;
     monitor_snapshot(agent->monitor, out);
-    /* Standing by counts as ready, or a rollout that waits for us to stop the old one would stall.
-     */
+    /* Standing by counts as ready, or a rollout would wait for us to stop the old agent. */
     if (agent->serving)
         serving_describe(agent->serving, out);
     else if (out->is_ready)
@@ -63,8 +64,8 @@ static void on_update(void *context)
         error_set(&agent->failure, -ENODEV, "%s; exiting, because --fail-on-init-error is set",
                   *snapshot.node->driver.problem ? snapshot.node->driver.problem : snapshot.state);
         event_base_loopbreak(agent->base);
-    } else if (agent->serving) {
-        serving_update(agent->serving, &snapshot);
+    } else if (agent->serving && snapshot.is_complete) {
+        serving_update(agent->serving);
     }
 }
 
@@ -106,6 +107,8 @@ static void on_upkeep(void *context)
 {
     struct agent *agent = context;
     open_http(agent);
+    if (reloader_sees_change(&agent->reloader))
+        reloader_apply(&agent->reloader, agent->monitor, agent->serving);
     if (agent->serving) {
         open_control(agent);
         serving_check(agent->serving);
@@ -128,14 +131,18 @@ static void try_to_take_over(void *context)
     if (was_waiting)
         log_info("took over the lock");
     timer_stop(&agent->lock_retry);
-    agent->serving = serving_new(agent->base, agent->settings);
+    agent->serving = serving_new(agent->base, agent->settings, &agent->monitor->health);
     monitor_start(agent->monitor, MONITOR_OWNER);
     on_upkeep(agent);
 }
 
-static void on_stop(evutil_socket_t number, UNUSED short what, void *context)
+static void on_signal(evutil_socket_t number, UNUSED short what, void *context)
 {
     struct agent *agent = context;
+    if (number == SIGHUP) {
+        reloader_apply(&agent->reloader, agent->monitor, agent->serving);
+        return;
+    }
     log_info("stopping", "signal", strsignal(number));
     event_base_loopbreak(agent->base);
 }
@@ -155,14 +162,15 @@ static int agent_init(struct agent *agent, struct error *err)
     if (!agent->base)
         return error_from_errno(err, "create the event loop");
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
-        agent->on_stop_signal[i] = must(evsignal_new(agent->base, stop_signals[i], on_stop, agent));
-        event_add(agent->on_stop_signal[i], NULL);
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++) {
+        agent->signal_events[i] = must(evsignal_new(agent->base, signals[i], on_signal, agent));
+        event_add(agent->signal_events[i], NULL);
     }
 
-    log_info("starting", "version", GPUWARDEN_VERSION);
+    log_info("starting", "version", GPUWARDEN_VERSION, "config", settings->config_file, "mode",
+             settings->observes ? "observe" : "");
+    reloader_init(&agent->reloader, agent->settings);
     if (monitor_new(agent->base, &(struct monitor_spec){settings, on_update, agent},
                     &agent->monitor, err) < 0)
         return err->code;
@@ -184,15 +192,15 @@ static void agent_clear(struct agent *agent)
 
     timer_clear(&agent->upkeep);
     timer_clear(&agent->lock_retry);
-    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
-        if (agent->on_stop_signal[i])
-            event_free(agent->on_stop_signal[i]);
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++) {
+        if (agent->signal_events[i])
+            event_free(agent->signal_events[i]);
     }
     if (agent->base)
         event_base_free(agent->base);
 }
 
-int agent_run(const struct settings *settings, struct error *err)
+int agent_run(struct settings *settings, struct error *err)
 {
     struct agent agent = {.settings = settings};
     log_init(settings->log_level);

@@ -3,5 +3,5 @@
 
 #include "config/settings.h"
 
-/* Runs until SIGTERM, SIGINT or SIGQUIT, and then returns 0. */
-int agent_run(const struct settings *settings, struct error *err);
+/* Runs until SIGTERM, SIGINT or SIGQUIT, and then returns 0. A reload changes `settings`. */
+int agent_run(struct settings *settings, struct error *err);

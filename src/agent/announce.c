@@ -7,6 +7,7 @@ struct held_news {
     char *text;
     char uuid[GPU_UUID_BYTES];
     struct pci_address pci;
+    bool is_observed;
 };
 
 static void introduce(const struct gpu *gpu)
@@ -77,6 +78,11 @@ static void announce_raised(const struct held_news *held, const struct health *h
         log_info("driver released", "next",
                  "all GPUs are fenced until \"gpuwarden driver resume\"");
         return;
+    case REASON_CANNOT_OFFER:
+        log_error("cannot offer devices", "reason", reason, "cause", held->text);
+        return;
+    case REASON_CONFIG_REJECTED: /* Each rejection has its own line. */
+        return;
     case REASON_ON_PROBATION:
         log_info("probation started", "gpu", held->uuid, "pci", pci_text(held->pci).text,
                  "duration", text_duration(health_probation_ms(health, held->news.gpu)).text);
@@ -93,13 +99,17 @@ static void announce_raised(const struct held_news *held, const struct health *h
     char explain[128] = "";
     if (fences && !is_of_node)
         TEXT_FORMAT(explain, "gpuwarden explain %s", held->uuid);
-    log_at(level,
-           !fences      ? "finding raised"
-           : is_of_node ? "all GPUs fenced"
-                        : "GPU fenced",
-           "gpu", held->uuid, "pci", pci_text(held->pci).text, "reason", reason, "xid",
-           held->news.xid ? text_int(held->news.xid).text : "", "evidence", held->text, "remedy",
-           remedy_names[verdict.remedy], "next", *explain ? explain : verdict_next_step(verdict));
+    char headline[48] = "finding raised";
+    if (fences)
+        TEXT_FORMAT(headline, "%s %sfenced",
+                    is_of_node                                    ? "all GPUs"
+                    : verdict.reason == REASON_MIG_INSTANCE_FAULT ? "MIG device"
+                                                                  : "GPU",
+                    held->is_observed ? "would be " : "");
+    log_at(level, headline, "gpu", held->uuid, "pci", pci_text(held->pci).text, "reason", reason,
+           "xid", held->news.xid ? text_int(held->news.xid).text : "", "evidence", held->text,
+           "remedy", remedy_names[verdict.remedy], "next",
+           *explain ? explain : verdict_next_step(verdict));
 }
 
 static void announce_cleared(const struct held_news *held)
@@ -138,10 +148,12 @@ static void announce_news(const struct held_news *held, const struct health *hea
 void announcer_hold(struct announcer *announcer, const struct node *node,
                     const struct health_news *news)
 {
+    if (news->gpu != HEALTH_NODE && node->gpus[news->gpu].is_excluded)
+        return;
     announcer->held =
         xreallocarray(announcer->held, announcer->held_count + 1, sizeof(*announcer->held));
     struct held_news *held = &announcer->held[announcer->held_count++];
-    *held = (struct held_news){*news, xstrdup(news->text)};
+    *held = (struct held_news){*news, xstrdup(news->text), .is_observed = announcer->is_observing};
     if (news->gpu != HEALTH_NODE) {
         TEXT_COPY(held->uuid, node->gpus[news->gpu].identity.uuid);
         held->pci = node->gpus[news->gpu].identity.pci;

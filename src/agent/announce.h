@@ -3,8 +3,9 @@
 
 #include "health/health.h"
 
-/* Starts as zeros. */
+/* Starts as zeros, but for the first member. */
 struct announcer {
+    bool is_observing;
     bool said_driver_ready, said_slow_start;
     uint64_t introduced; /* Positions. */
     struct held_news *held;

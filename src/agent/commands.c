@@ -16,6 +16,9 @@ struct order {
 static int fence(const struct order *order, struct error *err)
 {
     const char *why = json_get_text(order->request, "reason");
+    if (order->monitor->node.gpus[order->gpu].is_excluded)
+        return error_set(err, -EINVAL,
+                         "this GPU is excluded by the settings, so no pod gets it as it is");
     if (!why[strspn(why, " \t\r\n")])
         return error_set(err, -EINVAL, "say why, for the next person on call: --reason TEXT");
     if (strlen(why) > FENCE_REASON_MAX_BYTES)

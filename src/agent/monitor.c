@@ -1,7 +1,8 @@
 #include "agent/monitor.h"
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "config/setting_table.h"
+#include "devices/selector.h"
 #include "driver/kernel_log.h"
 #include "driver/supervisor.h"
 
@@ -70,6 +71,7 @@ void monitor_refresh(struct monitor *monitor)
     if (monitor->role != MONITOR_OWNER)
         follow_stored_release(monitor);
     monitor_begin(monitor);
+    selectors_mark_excluded(monitor->spec.settings->exclude_gpus, &monitor->node);
     bool can_judge = hear_witnesses(monitor);
     health_review_driver(&monitor->health);
     if (can_judge)
@@ -107,16 +109,22 @@ static void on_update(void *context)
     monitor_refresh(context);
 }
 
-int monitor_parse_policy(const struct settings *settings, struct policy *out, struct error *err)
+int monitor_parse_policy(const struct settings *settings, struct policy *out,
+                         struct text_list *notices, struct error *err)
 {
-    struct policy_text text = {settings->health_policy, settings->disable_healthchecks,
-                               settings->enable_healthchecks};
+    AUTO_FREE char *enable =
+        xasprintf("%s,%s", settings->enable_healthchecks, settings->gke_critical_xids);
+    struct policy_text text = {settings->health_policy, settings->disable_healthchecks, enable};
     char skipped[256];
     if (policy_parse(out, text, skipped, sizeof(skipped), err) < 0)
-        return err->code;
-    if (*skipped)
-        log_warn("ignoring items of DP_DISABLE_HEALTHCHECKS or DP_ENABLE_HEALTHCHECKS", "items",
-                 skipped, "next", "list Xid numbers, \"xids\" or \"all\"");
+        return error_wrap(err, "%s",
+                          setting_given(setting_named("health-policy"), settings)->origin);
+    if (*skipped && notices)
+        text_list_add(
+            notices,
+            "in the lists of Xids to enable or disable, \"%s\" has no effect: an item must be a "
+            "number, xids or all",
+            skipped);
     return 0;
 }
 
@@ -135,14 +143,22 @@ static struct health_limits limits_of(const struct settings *settings)
     };
 }
 
+void monitor_take_settings(struct monitor *monitor, const struct policy *policy)
+{
+    monitor->policy = *policy;
+    monitor->health.limits = limits_of(monitor->spec.settings);
+    health_apply_policy(&monitor->health);
+}
+
 int monitor_new(struct event_base *base, const struct monitor_spec *spec, struct monitor **out,
                 struct error *err)
 {
     AUTO_FREE struct monitor *monitor = xcalloc(1, sizeof(*monitor));
-    if (monitor_parse_policy(spec->settings, &monitor->policy, err) < 0)
+    if (monitor_parse_policy(spec->settings, &monitor->policy, NULL, err) < 0)
         return err->code;
     monitor->base = base;
     monitor->spec = *spec;
+    monitor->announcer.is_observing = spec->settings->observes;
     monitor->keeper.dir = spec->settings->state_dir;
     monitor->health.node = &monitor->node;
     monitor->health.policy = &monitor->policy;
@@ -225,7 +241,8 @@ void monitor_snapshot(const struct monitor *monitor, struct snapshot *out)
     out->source = is_agent ? "agent" : "driver";
     out->is_complete = monitor->is_complete;
     out->is_ready = false;
-    out->registrations = 0;
+    out->registrations = out->resource_count = 0;
+    out->is_observing = monitor->spec.settings->observes;
 
     if (hang) {
         TEXT_FORMAT(out->state, "the driver hangs: %s", hang->evidence);

@@ -58,4 +58,9 @@ void monitor_snapshot(const struct monitor *monitor, struct snapshot *out);
 /* The driver has failed to start, or has not done so in time. */
 bool monitor_has_no_driver(const struct monitor *monitor);
 
-int monitor_parse_policy(const struct settings *settings, struct policy *out, struct error *err);
+/* After the settings have changed in place. */
+void monitor_take_settings(struct monitor *monitor, const struct policy *policy);
+
+/* `notices` may be NULL. */
+int monitor_parse_policy(const struct settings *settings, struct policy *out,
+                         struct text_list *notices, struct error *err);

@@ -1,4 +1,5 @@
-/* Offers the node's GPUs to the kubelet, and keeps the offer in step with their health. */
+/* Offers the node's devices to the kubelet, and keeps the offers in step with the GPUs, their
+ * health and the settings. */
 #pragma once
 
 #include "config/settings.h"
@@ -8,14 +9,19 @@
 
 struct serving;
 
-struct serving *serving_new(struct event_base *base, const struct settings *settings);
+struct serving *serving_new(struct event_base *base, const struct settings *settings,
+                            struct health *health);
 void serving_free(struct serving *serving);
 
-/* Nothing is offered until the inventory is complete and has a GPU. */
-void serving_update(struct serving *serving, const struct snapshot *snapshot);
+/* Call once the inventory is complete, and then whenever facts or findings may have changed. */
+void serving_update(struct serving *serving);
 
-/* Call now and then, for what inotify misses. */
+/* Call now and then, for what inotify misses and for the driver's files. */
 void serving_check(struct serving *serving);
+
+/* Fails if these settings could not be served on this node. */
+int serving_try(const struct serving *serving, const struct settings *settings, struct error *err);
+void serving_note_new_settings(struct serving *serving);
 
 /* Adds the kubelet's side to a snapshot. */
 void serving_describe(const struct serving *serving, struct snapshot *snapshot);

@@ -7,7 +7,7 @@ enum { EXIT_FENCED = 1, EXIT_TROUBLE = 2 };
 
 struct command {
     const char *name;
-    const char *operands; /* As help shows them, one word each. */
+    const char *operands; /* As help shows them, one word each. The last may be [optional]. */
     const char *summary;
     const char *details;
     unsigned groups;
@@ -17,7 +17,8 @@ struct command {
 #define GPU_OPERAND_HELP "GPU is an index, a UUID or the start of one, or a bus address."
 
 extern const struct command command_run, command_status, command_topology, command_explain,
-    command_fence, command_unfence, command_forget, command_driver, command_report, command_policy;
+    command_fence, command_unfence, command_forget, command_driver, command_report, command_policy,
+    command_config;
 
 /* One line on stderr, after the program's name. */
 PRINTF_LIKE(1, 2) void complain(const char *format, ...);

@@ -42,7 +42,7 @@ static int run(struct settings *settings)
         terminal_print_json(gpu, JSON_FOR_PEOPLE);
     else if (gpu)
         gpu_print_account(gpu);
-    return json_get_bool(gpu, "fenced") ? EXIT_FENCED : can_tell ? EXIT_SUCCESS : EXIT_TROUBLE;
+    return gpu_has_fence(gpu) ? EXIT_FENCED : can_tell ? EXIT_SUCCESS : EXIT_TROUBLE;
 }
 
 const struct command command_explain = {

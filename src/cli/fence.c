@@ -33,6 +33,8 @@ static int send_order(const struct settings *settings, const json_t *request, in
     else
         printf("has no fence of its own, but all GPUs are fenced for %s.\n",
                json_get_text(findings_find(of_node, STYLE_BAD), "reason"));
+    if (json_get_bool(gpu, "observing"))
+        complain("the agent only observes, so this keeps no pod from the GPU");
     warn_if_unsaved(of_node);
     return json_get_bool(gpu, "fenced") ? status_if_fenced : EXIT_SUCCESS;
 }

@@ -23,6 +23,12 @@ const json_t *findings_find(const json_t *findings, enum style style)
     return NULL;
 }
 
+bool gpu_has_fence(const json_t *gpu)
+{
+    return json_get_bool(gpu, "fenced") ||
+           findings_find(json_object_get(gpu, "findings"), STYLE_BAD);
+}
+
 static int64_t age_ms(const char *time)
 {
     struct tm parts = {0};
@@ -119,9 +125,15 @@ void gpu_print_account(const json_t *gpu)
     TEXT_FORMAT(subject, "GPU %d", (int)json_get_int(gpu, "index", -1));
 
     terminal_print(STYLE_BOLD, "%s ", subject);
-    if (json_get_bool(gpu, "fenced"))
+    if (json_get_bool(gpu, "excluded"))
+        terminal_print(STYLE_DIM, "is excluded by the settings.");
+    else if (gpu_has_fence(gpu) && json_get_bool(gpu, "observing"))
+        terminal_print(STYLE_BAD, "would be fenced, but the agent only observes.");
+    else if (json_get_bool(gpu, "fenced"))
         terminal_print(STYLE_BAD,
                        "is fenced: new pods are kept off it, and running ones left alone.");
+    else if (gpu_has_fence(gpu))
+        terminal_print(STYLE_BAD, "has MIG devices that are fenced.");
     else if (findings_find(findings, STYLE_WARN))
         terminal_print(STYLE_WARN, "is in service, with a warning.");
     else

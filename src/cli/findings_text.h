@@ -8,6 +8,9 @@ enum style finding_style(const json_t *finding);
 /* The first finding in the list that has that style, or NULL. */
 const json_t *findings_find(const json_t *findings, enum style style);
 
+/* The GPU, or one of its MIG devices. */
+bool gpu_has_fence(const json_t *gpu);
+
 /* Each with what to do about it. `uuid` is the GPU's, or "" for the node's. */
 void findings_print(const json_t *findings, const char *subject, const char *uuid,
                     bool with_meaning);

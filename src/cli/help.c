@@ -37,7 +37,7 @@ void help_command(const struct command *command)
     terminal_print_wrapped(0, command->details);
     puts("\nFlags:");
     for (const struct setting *setting = setting_table; setting->flag; setting++) {
-        if (setting->group & command->groups)
+        if ((setting->group & command->groups) && !setting->no_effect)
             print_setting(setting);
     }
     puts("\nA flag can also be set in the environment: --state-dir as GPUWARDEN_STATE_DIR, and so "

@@ -8,17 +8,9 @@
 #include <stdio.h>
 
 static const struct command *const commands[] = {
-    &command_run,
-    &command_status,
-    &command_explain,
-    &command_topology,
-    &command_fence,
-    &command_unfence,
-    &command_forget,
-    &command_driver,
-    &command_report,
-    &command_policy,
-    NULL,
+    &command_run,    &command_status,  &command_explain, &command_topology,
+    &command_fence,  &command_unfence, &command_forget,  &command_driver,
+    &command_report, &command_policy,  &command_config,  NULL,
 };
 
 static const struct command *find_command(const char *name)
@@ -63,7 +55,7 @@ static int run_command(const struct command *command, char **args)
     } else if (settings.operand_count > wanted) {
         complain("unexpected argument \"%.80s\" (see \"gpuwarden %s --help\")",
                  settings.operands[wanted], command->name);
-    } else if (settings.operand_count < wanted) {
+    } else if (settings.operand_count < wanted - (strchr(command->operands, '[') != NULL)) {
         complain("usage: gpuwarden %s %s", command->name, command->operands);
     } else {
         status = command->run(&settings);

@@ -1,5 +1,4 @@
 #include "agent/monitor.h"
-#include "base/log.h"
 #include "cli/command.h"
 #include "cli/findings_text.h"
 #include "cli/source.h"
@@ -36,11 +35,13 @@ static int run(struct settings *settings)
     AUTO_JSON json_t *view = NULL;
     struct policy own;
     struct error err;
-    log_init(LOG_LEVEL_WARN);
-    if (monitor_parse_policy(settings, &own, &err) < 0) {
+    if (monitor_parse_policy(settings, &own, &settings->notices, &err) < 0) {
         complain("%s", err.text);
         return EXIT_TROUBLE;
     }
+
+    for (size_t i = 0; i < settings->notices.count; i++)
+        complain("%s", settings->notices.items[i]);
 
     bool has_own = memcmp(&own, &(struct policy){0}, sizeof(own)) != 0;
     bool is_agents = !has_own && control_ask(settings->state_dir, request, settings->timeout_ms,

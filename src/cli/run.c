@@ -1,12 +1,14 @@
 #include "agent/agent.h"
 #include "agent/monitor.h"
 #include "cli/command.h"
+#include "config/agent_settings.h"
 
 static int run(struct settings *settings)
 {
     struct error err;
     struct policy policy;
-    if (monitor_parse_policy(settings, &policy, &err) < 0) {
+    if (settings_finish(settings, &err) < 0 ||
+        monitor_parse_policy(settings, &policy, &settings->notices, &err) < 0) {
         complain("%s", err.text);
         return EXIT_TROUBLE;
     }
@@ -20,9 +22,10 @@ const struct command command_run = {
     .name = "run",
     .operands = "",
     .summary = "Run the agent: serve GPUs to the kubelet and watch their health.",
-    .details = "Runs the agent in the foreground, logging to stderr, until SIGTERM or SIGINT. It "
+    .details = "Runs the agent in the foreground, logging to stderr, until SIGTERM or SIGINT. "
+               "SIGHUP rereads its config. It "
                "waits for a driver or a kubelet that is not there yet. If another agent uses the "
                "same state directory, it stands by and takes over when that one exits.",
-    .groups = GROUP_AGENT | GROUP_STATE | GROUP_DRIVER | GROUP_POLICY,
+    .groups = GROUPS_TO_RUN,
     .run = run,
 };

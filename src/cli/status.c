@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/findings_text.h"
 #include "cli/source.h"
 #include "cli/status_table.h"
 #include "cli/terminal.h"
@@ -16,7 +17,7 @@ static int exit_status(const json_t *view, const struct source *source)
     bool can_tell = json_get_bool(view, "complete") && json_array_size(gpus) > 0;
     size_t i;
     json_array_foreach(gpus, i, gpu) {
-        if (json_get_bool(gpu, "fenced"))
+        if (gpu_has_fence(gpu))
             return EXIT_FENCED;
     }
     return can_tell && !source->is_shut_out ? EXIT_SUCCESS : EXIT_TROUBLE;

@@ -11,12 +11,22 @@ static const json_t *find_with_style(const json_t *owner, enum style style)
     return findings_find(json_object_get(owner, "findings"), style);
 }
 
+static const char *fenced_word(const json_t *view)
+{
+    return json_get_bool(view, "observing") ? "WOULD FENCE" : "FENCED";
+}
+
 static void add_health(struct table *table, const json_t *view, const json_t *gpu)
 {
     const json_t *fence = find_with_style(gpu, STYLE_BAD) ?: find_with_style(view, STYLE_BAD);
     const json_t *warning = find_with_style(gpu, STYLE_WARN);
-    if (json_get_bool(gpu, "fenced"))
-        table_add(table, STYLE_BAD, ALIGN_LEFT, "FENCED %s", json_get_text(fence, "reason"));
+    if (json_get_bool(gpu, "excluded"))
+        table_add(table, STYLE_DIM, ALIGN_LEFT, "excluded");
+    else if (json_get_bool(gpu, "fenced"))
+        table_add(table, STYLE_BAD, ALIGN_LEFT, "%s %s", fenced_word(view),
+                  json_get_text(fence, "reason"));
+    else if (gpu_has_fence(gpu))
+        table_add(table, STYLE_WARN, ALIGN_LEFT, "partly fenced");
     else if (warning)
         table_add(table, STYLE_WARN, ALIGN_LEFT, "warning %s", json_get_text(warning, "reason"));
     else if (json_get_bool(gpu, "stale"))
@@ -67,6 +77,35 @@ static void add_row(struct table *table, const json_t *view, const json_t *gpu)
     add_health(table, view, gpu);
 }
 
+static void add_mig_rows(struct table *table, const json_t *view, const json_t *gpu)
+{
+    const json_t *device;
+    size_t i;
+    json_array_foreach(json_object_get(gpu, "mig"), i, device) {
+        bool is_fenced = json_get_bool(device, "fenced");
+        table_add(table, STYLE_DIM, ALIGN_RIGHT, "%d:%d", (int)json_get_int(gpu, "index", -1),
+                  (int)json_get_int(device, "index", -1));
+        table_add(table, STYLE_PLAIN, ALIGN_LEFT, "  MIG %s", json_get_text(device, "profile"));
+        for (unsigned column = 2; column < COLUMNS - 1; column++)
+            table_add(table, STYLE_PLAIN, ALIGN_LEFT, "%s", "");
+        table_add(table, is_fenced ? STYLE_BAD : STYLE_GOOD, ALIGN_LEFT, "%s",
+                  is_fenced ? fenced_word(view) : "ok");
+    }
+}
+
+static void print_resources(const json_t *view)
+{
+    const json_t *resource;
+    size_t i;
+    json_array_foreach(json_object_get(view, "resources"), i, resource) {
+        terminal_print(STYLE_PLAIN, "%s: %jd of %jd devices healthy",
+                       json_get_text(resource, "name"),
+                       (intmax_t)json_get_int(resource, "healthy", 0),
+                       (intmax_t)json_get_int(resource, "devices", 0));
+        putchar('\n');
+    }
+}
+
 static void print_gpus(const json_t *view, const json_t *gpus)
 {
     static const struct {
@@ -83,8 +122,11 @@ static void print_gpus(const json_t *view, const json_t *gpus)
     size_t i;
     for (i = 0; i < COLUMNS; i++)
         table_add(&table, STYLE_BOLD, columns[i].alignment, "%s", columns[i].title);
-    json_array_foreach(gpus, i, gpu)
+    json_array_foreach(gpus, i, gpu) {
         add_row(&table, view, gpu);
+        if (!json_get_bool(gpu, "excluded"))
+            add_mig_rows(&table, view, gpu);
+    }
     table_flush(&table, COLUMNS);
 }
 
@@ -93,12 +135,13 @@ static void print_summary(const json_t *view, const json_t *gpus)
     const json_t *driver = json_object_get(view, "driver"), *gpu;
     size_t count = json_array_size(gpus), fenced = 0, i;
     json_array_foreach(gpus, i, gpu)
-        fenced += json_get_bool(gpu, "fenced");
+        fenced += gpu_has_fence(gpu);
 
     if (count == 0)
         terminal_print(STYLE_WARN, "No GPUs");
     else if (fenced)
-        terminal_print(STYLE_BAD, "%zu of %zu GPU%s fenced", fenced, count, count == 1 ? "" : "s");
+        terminal_print(STYLE_BAD, "%zu of %zu GPU%s %sfenced", fenced, count, count == 1 ? "" : "s",
+                       json_get_bool(view, "observing") ? "would be " : "");
     else
         terminal_print(STYLE_GOOD, "%zu GPU%s, none fenced", count, count == 1 ? "" : "s");
     const json_t *warning = find_with_style(view, STYLE_WARN);
@@ -131,6 +174,7 @@ void status_table_print(const json_t *view)
     size_t i;
 
     print_summary(view, gpus);
+    print_resources(view);
     if (json_array_size(gpus) > 0) {
         putchar('\n');
         print_gpus(view, gpus);

@@ -2,7 +2,24 @@
 
 #include "base/log.h"
 
+#include <ctype.h>
+
 #define AT(member) offsetof(struct settings, member)
+
+#define CHOICES(...)                 \
+    .choices = (const char *const[]) \
+    {                                \
+        __VA_ARGS__, NULL            \
+    }
+
+/* Accepted, so that an existing manifest or file works, and named at start-up. */
+#define IDLE(name, kind, in_group, why) \
+    name, kind, 0, in_group, (kind) == SETTING_BOOL ? "false" : "", "", .no_effect = why
+#define GKE .profile = ONLY_GKE, .key = ""
+
+static const char no_labels[] = "gpuwarden sets no node labels or annotations";
+static const char no_gke_metrics[] = "gpuwarden serves only its own metrics, on --metrics-address";
+static const char no_glog[] = "gpuwarden logs to stderr, as --log-level says";
 
 static const char *const color_names[] = {"auto", "always", "never", NULL};
 
@@ -25,24 +42,43 @@ const struct setting setting_table[] = {
     {"timeout", SETTING_DURATION, AT(timeout_ms), GROUP_CLIENT, "10s",
      "How long to wait for an answer.", .least = 10},
 
+    {"config-file", SETTING_OPTIONAL_PATH, AT(config_file), GROUP_AGENT, "",
+     "A file in the format of NVIDIA's plugin. Changes to it are applied with no restart.",
+     .env = {"CONFIG_FILE"}, .key = "", .needs_restart = true},
+    {"profile", SETTING_CHOICE, AT(profile), GROUP_AGENT, "nvidia",
+     "Whose plugin to stand in for. Any of GKE's own flags chooses gke.",
+     CHOICES("nvidia", "gke"), .needs_restart = true},
+    {"observe", SETTING_BOOL, AT(observes), GROUP_AGENT, "false",
+     "Register nothing and write no CDI spec. Only show what would be offered and fenced.",
+     .needs_restart = true},
+    {"kubelet-socket", SETTING_OPTIONAL_PATH, AT(kubelet_socket), GROUP_AGENT, "",
+     "Where to register, if not at kubelet.sock in the plugin directory. Empty for nowhere.",
+     .env = {"KUBELET_SOCKET"}, .needs_restart = true},
     {"kubelet-dir", SETTING_PATH, AT(kubelet_dir), GROUP_AGENT, "/var/lib/kubelet",
-     "The kubelet's directory."},
+     "The kubelet's directory.",
+     .needs_restart = true},
     {"device-plugin-dir", SETTING_OPTIONAL_PATH, AT(device_plugin_dir), GROUP_AGENT, "",
-     "The directory with kubelet.sock, if it is not device-plugins under --kubelet-dir."},
+     "The directory with kubelet.sock, if it is not device-plugins under --kubelet-dir.",
+     .needs_restart = true},
     {"state-dir", SETTING_PATH, AT(state_dir), GROUP_STATE, "/var/lib/gpuwarden",
-     "The agent's own directory, which holds its control socket."},
+     "The agent's own directory, which holds its control socket.",
+     .needs_restart = true},
     {"metrics-address", SETTING_ADDRESS, AT(metrics_address), GROUP_AGENT, ":9400",
-     "Where to serve /metrics, /healthz and /readyz. Empty for nowhere."},
+     "Where to serve /metrics, /healthz and /readyz. Empty for nowhere.",
+     .needs_restart = true},
     {"log-level", SETTING_CHOICE, AT(log_level), GROUP_AGENT, "info",
      "The least that is logged.", .choices = log_level_names},
 
     {"poll-interval", SETTING_DURATION, AT(poll_interval_ms), GROUP_AGENT, "2s",
-     "How often each GPU is read.", .least = 10},
+     "How often each GPU is read.", .least = 10,
+     .needs_restart = true},
     {"startup-timeout", SETTING_DURATION, AT(startup_timeout_ms), GROUP_AGENT, "120s",
      "How long the driver may take to start and give a first reading of each GPU.",
-     .least = 10},
+     .least = 10,
+     .needs_restart = true},
     {"hang-timeout", SETTING_DURATION, AT(hang_timeout_ms), GROUP_AGENT, "10s",
-     "How long any later driver call may take before its GPU is fenced.", .least = 10},
+     "How long any later driver call may take before its GPU is fenced.", .least = 10,
+     .needs_restart = true},
     {"hang-warning", SETTING_DURATION, AT(hang_warning_ms), GROUP_AGENT, "5s",
      "How long a call may take before a warning. Unless below --hang-timeout, it is half of that.",
      .least = 5},
@@ -54,9 +90,11 @@ const struct setting setting_table[] = {
      "At this many relapses running, a GPU stays fenced until a person unfences it.",
      .least = 1, .most = 1000000},
     {"expected-gpus", SETTING_COUNT, AT(expected_gpus), GROUP_AGENT, "0",
-     "Warn if the node has fewer GPUs than this.", .most = 64},
+     "Warn if the node has fewer GPUs than this.", .most = 64,
+     .needs_restart = true},
     {"health-policy", SETTING_LIST, AT(health_policy), GROUP_POLICY, "",
-     "Overrides of severity and remedy, such as xid109=fence/reset,PcieDegraded=fence."},
+     "Overrides of severity and remedy, such as xid109=fence/reset,PcieDegraded=fence.",
+     .takes_map = true},
     {"disable-healthchecks", SETTING_LIST, AT(disable_healthchecks), GROUP_POLICY, "",
      "Xids that are only noted, or xids for all of them. With all, no check fences either.",
      .env = {"DP_DISABLE_HEALTHCHECKS"}},
@@ -65,20 +103,163 @@ const struct setting setting_table[] = {
      .env = {"DP_ENABLE_HEALTHCHECKS"}},
     {"fail-on-init-error", SETTING_BOOL, AT(fail_on_init_error), GROUP_AGENT, "false",
      "Exit if the driver does not start, rather than wait for it.",
-     .env = {"FAIL_ON_INIT_ERROR"}},
+     .env = {"FAIL_ON_INIT_ERROR"}, .key = "flags.failOnInitError"},
 
     {"driver-root-ctr-path", SETTING_OPTIONAL_PATH, AT(container_driver_root), GROUP_DRIVER,
      "/driver-root",
      "The driver's root as this process sees it. NVML is sought there, then by the loader.",
-     .alias = "container-driver-root", .env = {"DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"}},
+     .alias = "container-driver-root", .env = {"DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"},
+     .key = "flags.plugin.containerDriverRoot", .needs_restart = true},
     {"sys-root", SETTING_PATH, AT(sys_root), GROUP_DRIVER, "/sys",
-     "Where the host's sysfs is."},
+     "Where the host's sysfs is.",
+     .needs_restart = true},
     {"proc-root", SETTING_PATH, AT(proc_root), GROUP_DRIVER, "/proc",
-     "Where the host's procfs is."},
+     "Where the host's procfs is.",
+     .needs_restart = true},
     {"kmsg", SETTING_OPTIONAL_PATH, AT(kmsg), GROUP_DRIVER, "/dev/kmsg",
-     "The kernel log, or a plain file in its format. Empty for none."},
+     "The kernel log, or a plain file in its format. Empty for none.",
+     .needs_restart = true},
+
+    {"exclude-gpus", SETTING_LIST, AT(exclude_gpus), GROUP_AGENT, "",
+     "GPUs to leave out, by UUID, bus address, index, or a pattern of the product name."},
+    {"mig-strategy", SETTING_CHOICE, AT(mig_strategy), GROUP_AGENT, "none",
+     "Offer whole GPUs, MIG devices in their place, or each MIG profile as a resource.",
+     CHOICES("none", "single", "mixed"), .env = {"MIG_STRATEGY"}, .key = "flags.migStrategy"},
+    {"shared-devices-allocation-policy", SETTING_CHOICE, AT(replica_policy), GROUP_AGENT,
+     "distributed", "Spread replicas over the GPUs, or fill one GPU before the next.",
+     CHOICES("distributed", "packed"), .env = {"SHARED_DEVICES_ALLOCATION_POLICY"},
+     .key = "flags.plugin.sharedDevicesAllocationPolicy"},
+    {"device-discovery-strategy", SETTING_CHOICE, AT(discovery_strategy), GROUP_AGENT, "auto",
+     "auto and nvml are the same. tegra is refused.", CHOICES("auto", "nvml", "tegra"),
+     .env = {"DEVICE_DISCOVERY_STRATEGY"}, .key = "flags.deviceDiscoveryStrategy"},
+
+    {"device-list-strategy", SETTING_CHOICES, AT(list_strategies), GROUP_AGENT, "envvar",
+     "How a container's GPUs are named to the runtime. Several add up.",
+     CHOICES("envvar", "volume-mounts", "cdi-annotations", "cdi-cri"),
+     .env = {"DEVICE_LIST_STRATEGY"}, .key = "flags.plugin.deviceListStrategy",
+     .profile = ONLY_NVIDIA},
+    {"device-id-strategy", SETTING_CHOICE, AT(id_strategy), GROUP_AGENT, "uuid",
+     "What they are named by. The kubelet's IDs stay the same.", CHOICES("uuid", "index"),
+     .env = {"DEVICE_ID_STRATEGY"}, .key = "flags.plugin.deviceIDStrategy", .profile = ONLY_NVIDIA},
+    {"pass-device-specs", SETTING_BOOL, AT(passes_device_specs), GROUP_AGENT, "false",
+     "Also give the kubelet the device nodes.", .env = {"PASS_DEVICE_SPECS"},
+     .key = "flags.plugin.passDeviceSpecs", .profile = ONLY_NVIDIA},
+    {"driver-root", SETTING_OPTIONAL_PATH, AT(driver_root), GROUP_AGENT, "/",
+     "The driver's root on the host.", .alias = "nvidia-driver-root",
+     .env = {"NVIDIA_DRIVER_ROOT"}, .key = "flags.nvidiaDriverRoot"},
+    {"dev-root", SETTING_OPTIONAL_PATH, AT(dev_root), GROUP_AGENT, "",
+     "The directory on the host that holds dev/, if it is not the driver's root.",
+     .alias = "nvidia-dev-root", .env = {"NVIDIA_DEV_ROOT"}, .key = "flags.nvidiaDevRoot"},
+    {"gdrcopy-enabled", SETTING_BOOL, AT(has_gdrcopy), GROUP_AGENT, "false",
+     "Give containers GDRCopy.", .env = {"GDRCOPY_ENABLED"}, .key = "flags.gdrcopyEnabled",
+     .profile = ONLY_NVIDIA},
+    {"gds-enabled", SETTING_BOOL, AT(has_gds), GROUP_AGENT, "false",
+     "Give containers GPUDirect Storage.", .env = {"GDS_ENABLED"}, .key = "flags.gdsEnabled",
+     .profile = ONLY_NVIDIA},
+    {"mofed-enabled", SETTING_BOOL, AT(has_mofed), GROUP_AGENT, "false",
+     "Give containers the InfiniBand devices.", .env = {"MOFED_ENABLED"},
+     .key = "flags.mofedEnabled", .profile = ONLY_NVIDIA},
+    {"imex-channel-ids", SETTING_LIST, AT(imex_channel_ids), GROUP_AGENT, "",
+     "0 gives containers that IMEX channel.", .env = {"IMEX_CHANNEL_IDS"},
+     .key = "imex.channelIDs", .profile = ONLY_NVIDIA},
+    {"imex-required", SETTING_BOOL, AT(requires_imex), GROUP_AGENT, "false",
+     "Offer nothing until that channel exists, rather than go without it.",
+     .env = {"IMEX_REQUIRED"}, .key = "imex.required", .profile = ONLY_NVIDIA},
+    {"cdi-dir", SETTING_PATH, AT(cdi_dir), GROUP_AGENT, "/var/run/cdi",
+     "Where to write CDI specs.", .needs_restart = true},
+    {"cdi-annotation-prefix", SETTING_TEXT, AT(cdi_annotation_prefix), GROUP_AGENT, "cdi.k8s.io/",
+     "The start of the CDI annotation's key.", .env = {"CDI_ANNOTATION_PREFIX"},
+     .key = "flags.plugin.cdiAnnotationPrefix", .profile = ONLY_NVIDIA},
+    {"nvidia-cdi-hook-path", SETTING_OPTIONAL_PATH, AT(cdi_hook_path), GROUP_AGENT,
+     "/usr/bin/nvidia-ctk", "NVIDIA's hook program on the host. CDI works without it.",
+     .alias = "nvidia-ctk-path", .env = {"NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"},
+     .key = "flags.plugin.nvidiaCTKPath", .profile = ONLY_NVIDIA},
+    {"cdi-disable-hooks", SETTING_LIST, AT(cdi_disabled_hooks), GROUP_AGENT, "",
+     "update-ldcache or all leaves out the one hook that gpuwarden uses.",
+     .env = {"CDI_DISABLE_HOOKS"}, .profile = ONLY_NVIDIA},
+
+    {"gpu-config", SETTING_OPTIONAL_PATH, AT(gpu_config), GROUP_AGENT,
+     "/etc/nvidia/gpu_config.json", "GKE's file of sharing and MIG settings.", GKE},
+    {"plugin-directory", SETTING_PATH, AT(gke_plugin_dir), GROUP_AGENT, "/device-plugin",
+     "GKE's name for --device-plugin-dir.", GKE},
+    {"host-path", SETTING_PATH, AT(gke_host_path), GROUP_AGENT, "/home/kubernetes/bin/nvidia",
+     "GKE: the driver's directory on the host.", GKE},
+    {"container-path", SETTING_PATH, AT(gke_container_path), GROUP_AGENT, "/usr/local/nvidia",
+     "GKE: where containers see it.", GKE},
+    {"host-vulkan-icd-path", SETTING_PATH, AT(gke_host_vulkan_path), GROUP_AGENT,
+     "/home/kubernetes/bin/nvidia/vulkan/icd.d", "GKE: the Vulkan ICD directory on the host.", GKE},
+    {"container-vulkan-icd-path", SETTING_PATH, AT(gke_container_vulkan_path), GROUP_AGENT,
+     "/etc/vulkan/icd.d", "GKE: where containers see it.", GKE},
+    {"gpu-partition-size", SETTING_TEXT, AT(gke_partition_size), GROUP_AGENT, "",
+     "GKE: the MIG profile, which GPUPartitionSize in --gpu-config sets.", GKE},
+    {"xid-config", SETTING_LIST, AT(gke_critical_xids), GROUP_AGENT, "",
+     "GKE: more Xids that fence, in place of HealthCriticalXid.", .env = {"XID_CONFIG"}, GKE},
+
+    {IDLE("mps-root", SETTING_TEXT, GROUP_AGENT, "MPS is not supported"), .env = {"MPS_ROOT"},
+     .key = "flags.mpsRoot"},
+    {IDLE("cdi-feature-flags", SETTING_LIST, GROUP_AGENT, "gpuwarden writes its own CDI specs"),
+     .env = {"CDI_FEATURE_FLAGS"}, .key = ""},
+    {IDLE("use-node-feature-api", SETTING_BOOL, GROUP_FILE_ONLY, no_labels),
+     .key = "flags.useNodeFeatureAPI"},
+    {IDLE("oneshot", SETTING_BOOL, GROUP_FILE_ONLY, no_labels), .key = "flags.gfd.oneshot"},
+    {IDLE("no-timestamp", SETTING_BOOL, GROUP_FILE_ONLY, no_labels),
+     .key = "flags.gfd.noTimestamp"},
+    {IDLE("sleep-interval", SETTING_TEXT, GROUP_FILE_ONLY, no_labels),
+     .key = "flags.gfd.sleepInterval"},
+    {IDLE("output-file", SETTING_TEXT, GROUP_FILE_ONLY, no_labels), .key = "flags.gfd.outputFile"},
+    {IDLE("machine-type-file", SETTING_TEXT, GROUP_FILE_ONLY, no_labels),
+     .key = "flags.gfd.machineTypeFile"},
+    {IDLE("enable-health-monitoring", SETTING_BOOL, GROUP_AGENT, "health is always watched"), GKE},
+    {IDLE("enable-container-gpu-metrics", SETTING_BOOL, GROUP_AGENT, no_gke_metrics), GKE},
+    {IDLE("gpu-metrics-port", SETTING_TEXT, GROUP_AGENT, no_gke_metrics), GKE},
+    {IDLE("gpu-metrics-collection-interval", SETTING_TEXT, GROUP_AGENT, no_gke_metrics), GKE},
+    {IDLE("publish-driver-version", SETTING_BOOL, GROUP_AGENT, no_labels), GKE},
+    {IDLE("gpu-fraction-divisor-file", SETTING_TEXT, GROUP_AGENT, "it changes no ID or reply"), GKE},
+    {IDLE("logtostderr", SETTING_BOOL, GROUP_AGENT, no_glog), GKE},
+    {IDLE("alsologtostderr", SETTING_BOOL, GROUP_AGENT, no_glog), GKE},
+    {IDLE("stderrthreshold", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
+    {IDLE("log_dir", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
+    {IDLE("vmodule", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
+    {IDLE("v", SETTING_TEXT, GROUP_AGENT, no_glog), .key = ""},
     {NULL},
 };
 /* clang-format on */
 
 _Static_assert(ARRAY_LEN(setting_table) <= SETTING_MAX_ROWS, "raise the bound");
+
+const struct setting *setting_named(const char *flag)
+{
+    const struct setting *setting = setting_table;
+    while (!text_equal(setting->flag, flag))
+        setting++;
+    return setting;
+}
+
+const struct given *setting_given(const struct setting *setting, const struct settings *settings)
+{
+    return &settings->given[setting - setting_table];
+}
+
+bool setting_is_list(const struct setting *setting)
+{
+    return setting->type == SETTING_LIST || setting->type == SETTING_CHOICES;
+}
+
+bool setting_applies(const struct setting *setting, const struct settings *settings)
+{
+    return !setting->no_effect &&
+           setting->profile != (settings->profile == PROFILE_GKE ? ONLY_NVIDIA : ONLY_GKE);
+}
+
+struct setting_key setting_key(const struct setting *setting)
+{
+    struct setting_key key = {""};
+    if (setting->key) {
+        TEXT_COPY(key.text, setting->key);
+    } else if (setting->group & GROUPS_TO_RUN) {
+        char *out = stpcpy(key.text, "gpuwarden.");
+        for (const char *c = setting->flag; *c; c++)
+            *out++ = *c == '-' ? (char)toupper(*++c) : *c;
+    }
+    return key;
+}

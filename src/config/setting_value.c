@@ -9,9 +9,12 @@
 
 static bool is_text(const struct setting *setting)
 {
-    return setting->type == SETTING_PATH || setting->type == SETTING_OPTIONAL_PATH ||
-           setting->type == SETTING_ADDRESS || setting->type == SETTING_TEXT ||
-           setting->type == SETTING_LIST;
+    return setting->type <= SETTING_LIST && !setting->no_effect;
+}
+
+static void *member_of(const struct setting *setting, const struct settings *settings)
+{
+    return (char *)settings + setting->offset;
 }
 
 void setting_placeholder(const struct setting *setting, char *out, size_t size)
@@ -20,6 +23,7 @@ void setting_placeholder(const struct setting *setting, char *out, size_t size)
         [SETTING_PATH] = "PATH", [SETTING_OPTIONAL_PATH] = "PATH", [SETTING_ADDRESS] = "HOST:PORT",
         [SETTING_BOOL] = "",     [SETTING_DURATION] = "DURATION",  [SETTING_CHOICE] = "",
         [SETTING_TEXT] = "TEXT", [SETTING_LIST] = "LIST",          [SETTING_COUNT] = "N",
+        [SETTING_CHOICES] = "",
     };
     text_copy(out, size, by_type[setting->type]);
     for (size_t i = 0; setting->choices && setting->choices[i]; i++)
@@ -72,10 +76,25 @@ static int parse_choice(const struct setting *setting, const char *text, int *ou
     return error_set(err, -EINVAL, "expected one of %s", choices);
 }
 
+static int parse_choices(const struct setting *setting, const char *text, int *out,
+                         struct error *err)
+{
+    AUTO_TEXT_LIST struct text_list items = text_list_split(text);
+    int mask = 0, choice = 0;
+    for (size_t i = 0; i < items.count; i++) {
+        if (parse_choice(setting, items.items[i], &choice, err) < 0)
+            return err->code;
+        mask |= 1 << choice;
+    }
+    *out = mask;
+    return 0;
+}
+
 int setting_assign(const struct setting *setting, struct settings *settings, const char *text,
                    struct error *err)
 {
-    void *member = (char *)settings + setting->offset;
+    int64_t unkept;
+    void *member = setting->no_effect ? &unkept : member_of(setting, settings);
     struct address address;
 
     switch (setting->type) {
@@ -87,6 +106,8 @@ int setting_assign(const struct setting *setting, struct settings *settings, con
         return parse_count(setting, text, member, err);
     case SETTING_CHOICE:
         return parse_choice(setting, text, member, err);
+    case SETTING_CHOICES:
+        return parse_choices(setting, text, member, err);
     case SETTING_PATH:
         if (!*text)
             return error_set(err, -EINVAL, "expected a path, such as %s", setting->initial);
@@ -100,14 +121,63 @@ int setting_assign(const struct setting *setting, struct settings *settings, con
     case SETTING_LIST:
         break;
     }
-    setting_release(setting, settings);
-    *(char **)member = xstrdup(text);
+    if (is_text(setting))
+        free(STEAL_LEAVING(*(char **)member, xstrdup(text)));
     return 0;
+}
+
+int setting_set(const struct setting *setting, struct settings *settings, const char *text,
+                enum setting_source source, const char *origin, struct error *err)
+{
+    struct given *given = &settings->given[setting - setting_table];
+    if (source < given->source) {
+        /* A mistake is reported even while something hides it. */
+        struct settings unused = {0};
+        int r = setting_assign(setting, &unused, text, err);
+        setting_release(setting, &unused);
+        return r;
+    }
+    struct given fresh = {source, xstrdup(text), xstrdup(origin)};
+    int r = setting_assign(setting, settings, fresh.text, err);
+    struct given dropped = r < 0 ? fresh : STEAL_LEAVING(*given, fresh);
+    free(dropped.text);
+    free(dropped.origin);
+    return r;
 }
 
 void setting_release(const struct setting *setting, struct settings *settings)
 {
-    char **member = (void *)((char *)settings + setting->offset);
     if (is_text(setting))
-        free(STEAL(*member));
+        free(STEAL(*(char **)member_of(setting, settings)));
+    free(STEAL(settings->given[setting - setting_table].text));
+    free(STEAL(settings->given[setting - setting_table].origin));
+}
+
+void setting_exchange_text(const struct setting *setting, struct settings *a, struct settings *b)
+{
+    char **first = member_of(setting, a), **second = member_of(setting, b);
+    if (is_text(setting))
+        *second = STEAL_LEAVING(*first, *second);
+}
+
+char *setting_show(const struct setting *setting, const struct settings *settings)
+{
+    const void *member = member_of(setting, settings);
+    AUTO_TEXT_LIST struct text_list choices = {0};
+    if (setting->no_effect)
+        return xstrdup("");
+    switch (setting->type) {
+    case SETTING_BOOL:
+        return xstrdup(*(const bool *)member ? "true" : "false");
+    case SETTING_COUNT:
+        return xstrdup(text_int(*(const int64_t *)member).text);
+    case SETTING_CHOICE:
+        return xstrdup(setting->choices[*(const int *)member]);
+    case SETTING_CHOICES:
+        FOR_EACH_BIT(choice, *(const int *)member)
+            text_list_add(&choices, "%s", setting->choices[choice]);
+        return text_list_join(&choices, ",");
+    default:
+        return xstrdup(setting_given(setting, settings)->text);
+    }
 }

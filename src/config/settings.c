@@ -15,8 +15,8 @@ static int assign_from_variable(const struct setting *setting, struct settings *
     if (!text)
         return 0;
     /* As in NVIDIA's plugin, a switch that is set to nothing is off. */
-    if (setting_assign(setting, settings, setting->type == SETTING_BOOL && !*text ? "false" : text,
-                       err) < 0)
+    if (setting_set(setting, settings, setting->type == SETTING_BOOL && !*text ? "false" : text,
+                    SOURCE_ENVIRONMENT, name, err) < 0)
         return error_wrap(err, "%s=\"%.80s\" in the environment", name, text);
     return 0;
 }
@@ -52,7 +52,7 @@ static const struct setting *find_flag(const char *name, unsigned groups, struct
             is_for_another_command |= matches;
         else if (matches)
             return setting;
-        else
+        else if (!setting->no_effect)
             suggestion_offer(&suggestion, setting->flag);
     }
     if (is_for_another_command)
@@ -66,7 +66,7 @@ static const struct setting *find_flag(const char *name, unsigned groups, struct
 
 /* Takes Go's forms too, since the plugins that we replace do: one dash or two, and
  * "--switch=false". Returns how many arguments it used. */
-static int read_flag(struct settings *settings, unsigned groups, char *const *args, bool *is_given,
+static int read_flag(struct settings *settings, unsigned groups, char *const *args,
                      struct error *err)
 {
     const char *start = args[0] + (args[0][1] == '-' ? 2 : 1);
@@ -91,11 +91,12 @@ static int read_flag(struct settings *settings, unsigned groups, char *const *ar
         text = args[used++];
     }
 
-    AUTO_FREE char *joined = NULL;
-    if (setting->type == SETTING_LIST && is_given[setting - setting_table])
-        joined = xasprintf("%s,%s", *(char **)((char *)settings + setting->offset), text);
-    is_given[setting - setting_table] = true;
-    if (setting_assign(setting, settings, joined ?: text, err) < 0)
+    const struct given *before = setting_given(setting, settings);
+    bool is_repeat = setting_is_list(setting) && before->source == SOURCE_FLAG;
+    AUTO_FREE char *joined =
+        xasprintf("%s%s%s", is_repeat ? before->text : "", is_repeat ? "," : "", text);
+    AUTO_FREE char *origin = xasprintf("--%s", name);
+    if (setting_set(setting, settings, joined, SOURCE_FLAG, origin, err) < 0)
         return error_wrap(err, "--%s \"%.80s\"", name, text);
     return used;
 }
@@ -103,7 +104,6 @@ static int read_flag(struct settings *settings, unsigned groups, char *const *ar
 static int read_arguments(struct settings *settings, unsigned groups, char *const *args,
                           struct error *err)
 {
-    bool is_given[SETTING_MAX_ROWS] = {0};
     for (bool takes_flags = true; *args;) {
         int used = 1;
         if (!takes_flags || args[0][0] != '-' || !args[0][1]) {
@@ -112,7 +112,7 @@ static int read_arguments(struct settings *settings, unsigned groups, char *cons
             settings->operands[settings->operand_count++] = *args;
         } else if (text_equal(*args, "--")) {
             takes_flags = false;
-        } else if ((used = read_flag(settings, groups, args, is_given, err)) < 0) {
+        } else if ((used = read_flag(settings, groups, args, err)) < 0) {
             return used;
         }
         args += used;
@@ -131,29 +131,25 @@ static bool asks_for_help(char *const *args)
 
 int settings_load(struct settings *settings, unsigned groups, char *const *args, struct error *err)
 {
-    *settings = (struct settings){.wants_help = asks_for_help(args)};
+    *settings =
+        (struct settings){.groups = groups, .args = args, .wants_help = asks_for_help(args)};
     if (settings->wants_help)
         return 0;
 
     for (const struct setting *setting = setting_table; setting->flag; setting++) {
-        if (setting_assign(setting, settings, setting->initial, err) < 0 ||
+        if (setting_set(setting, settings, setting->initial, SOURCE_DEFAULT, "", err) < 0 ||
             ((setting->group & groups) && read_environment(setting, settings, err) < 0))
             return err->code;
     }
-    if (read_arguments(settings, groups, args, err) < 0)
-        return err->code;
-
-    if (!*settings->device_plugin_dir) {
-        free(settings->device_plugin_dir);
-        settings->device_plugin_dir = xasprintf("%s/device-plugins", settings->kubelet_dir);
-    }
-    return 0;
+    return read_arguments(settings, groups, args, err);
 }
 
 void settings_clear(struct settings *settings)
 {
     for (const struct setting *setting = setting_table; setting->flag; setting++)
         setting_release(setting, settings);
+    rules_clear(&settings->rules);
+    text_list_clear(&settings->notices);
 }
 
 int64_t settings_retry_ms(const struct settings *settings)

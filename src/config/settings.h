@@ -1,11 +1,42 @@
 /* Every setting, validated. The table behind it is in setting_table.c. */
 #pragma once
 
-#include "base/error.h"
+#include "config/rules.h"
 
 enum color_mode { COLOR_AUTO, COLOR_ALWAYS, COLOR_NEVER };
 
+enum profile { PROFILE_NVIDIA, PROFILE_GKE };
+enum mig_strategy { MIG_NONE, MIG_SINGLE, MIG_MIXED };
+enum list_strategy { LIST_ENVVAR, LIST_VOLUME_MOUNTS, LIST_CDI_ANNOTATIONS, LIST_CDI_CRI };
+enum id_strategy { ID_UUID, ID_INDEX };
+enum replica_policy { REPLICAS_DISTRIBUTED, REPLICAS_PACKED };
+enum discovery_strategy { DISCOVERY_AUTO, DISCOVERY_NVML, DISCOVERY_TEGRA };
+
+#define LIST_CDI_MASK (BIT(LIST_CDI_ANNOTATIONS) | BIT(LIST_CDI_CRI))
+
+/* Weakest first. */
+enum setting_source {
+    SOURCE_DEFAULT,
+    SOURCE_PROFILE,
+    SOURCE_FILE,
+    SOURCE_ENVIRONMENT,
+    SOURCE_FLAG
+};
+
+/* A setting as it was given. */
+struct given {
+    enum setting_source source;
+    char *text;
+    char *origin; /* "--poll-interval", "MIG_STRATEGY" or "config.yaml:12"; empty for a default. */
+};
+
+enum { SETTING_MAX_ROWS = 96 };
+
 struct settings {
+    char *config_file;
+    int profile; /* This and each other int is the enum of its name. */
+    bool observes;
+    char *kubelet_socket; /* Empty to register with none. */
     char *kubelet_dir;
     char *device_plugin_dir;
     char *state_dir;
@@ -23,6 +54,22 @@ struct settings {
     bool fail_on_init_error;
     int log_level; /* enum log_level */
 
+    /* What is offered. */
+    int mig_strategy, replica_policy, discovery_strategy;
+    char *exclude_gpus;
+    struct rules rules;
+
+    /* How it is handed over. These paths are the host's. */
+    int list_strategies; /* A mask. */
+    int id_strategy;
+    bool passes_device_specs, has_gdrcopy, has_gds, has_mofed, wants_imex, requires_imex;
+    bool has_own_cdi_hook_path;
+    char *driver_root, *dev_root, *imex_channel_ids;
+    char *cdi_dir, *cdi_annotation_prefix, *cdi_hook_path, *cdi_disabled_hooks;
+
+    char *gpu_config, *gke_plugin_dir, *gke_partition_size, *gke_critical_xids;
+    char *gke_host_path, *gke_container_path, *gke_host_vulkan_path, *gke_container_vulkan_path;
+
     /* For the commands that a person types. */
     int64_t timeout_ms;
     bool json;
@@ -31,6 +78,10 @@ struct settings {
     char *reason, *output;
     int color; /* enum color_mode */
 
+    struct given given[SETTING_MAX_ROWS]; /* By row of the table. */
+    struct text_list notices;             /* What was accepted, and yet should be known. */
+    unsigned groups;
+    char *const *args;
     bool wants_help;
     size_t operand_count; /* The arguments that are not flags, borrowed from argv. */
     const char *operands[4];
@@ -49,7 +100,9 @@ enum setting_group {
     GROUP_FENCE = 1 << 8,
     GROUP_UNFENCE = 1 << 9,
     GROUP_REPORT = 1 << 10,
+    GROUP_FILE_ONLY = 1 << 11, /* No command takes it as a flag. */
 
+    GROUPS_TO_RUN = GROUP_AGENT | GROUP_STATE | GROUP_DRIVER | GROUP_POLICY,
     GROUP_OUTPUT = GROUP_JSON | GROUP_COLOR,
     GROUPS_TO_VIEW = GROUP_STATE | GROUP_DRIVER | GROUP_POLICY | GROUP_CLIENT,
 };

@@ -55,6 +55,23 @@ static void put_identity(json_t *item, const struct gpu *gpu)
         json_put_int(item, "numa_node", gpu->numa_node);
 }
 
+static void put_mig(json_t *owner, const struct snapshot *snapshot, unsigned position)
+{
+    const struct mig *mig = &snapshot->node->gpus[position].mig;
+    json_put_bool(owner, "mig_mode", mig->is_enabled);
+    json_t *list = json_put_array(owner, "mig");
+    for (const struct mig_device *device = mig->devices; device < mig->devices + mig->count;
+         device++) {
+        json_t *item = json_add_object(list);
+        json_put_int(item, "index", device->index);
+        json_put_text(item, "uuid", device->uuid);
+        json_put_text(item, "profile", device->profile);
+        json_put_int(item, "gpu_instance", device->gpu_instance);
+        json_put_int(item, "compute_instance", device->compute_instance);
+        json_put_bool(item, "fenced", health_fence_mig(snapshot->health, position, device));
+    }
+}
+
 static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsigned position)
 {
     const struct gpu *gpu = &snapshot->node->gpus[position];
@@ -63,7 +80,9 @@ static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsign
     json_put_bool(item, "listed", gpu->is_listed);
     json_put_bool(item, "stale", health_is_stale(snapshot->health, position));
     put_readings(item, &gpu->readings);
-    put_findings(item, "findings", &snapshot->health->records[position].findings);
+    json_put_bool(item, "excluded", gpu->is_excluded);
+    put_mig(item, snapshot, position);
+    put_findings(item, "findings", health_findings(snapshot->health, position));
 }
 
 static void put_gpu_account(json_t *item, const struct snapshot *snapshot, unsigned position)
@@ -92,6 +111,7 @@ static json_t *new_view(const struct snapshot *snapshot)
     json_put_text(view, "version", GPUWARDEN_VERSION);
     json_put_bool(view, "ready", snapshot->is_ready);
     json_put_text(view, "state", snapshot->state);
+    json_put_bool(view, "observing", snapshot->is_observing);
     json_put_bool(view, "complete", snapshot->is_complete);
     return view;
 }
@@ -108,6 +128,14 @@ static json_t *view_node(const struct snapshot *snapshot,
     json_put_bool(driver, "answers", node->driver.state == DRIVER_READY);
     json_put_bool(driver, "released", node->driver.state == DRIVER_RELEASED);
     json_put_int(driver, "probes", node->driver.probe_count);
+
+    json_t *resources = json_put_array(view, "resources");
+    for (size_t i = 0; i < snapshot->resource_count; i++) {
+        json_t *item = json_add_object(resources);
+        json_put_text(item, "name", snapshot->resources[i].name);
+        json_put_int(item, "devices", (int64_t)snapshot->resources[i].devices);
+        json_put_int(item, "healthy", (int64_t)snapshot->resources[i].healthy);
+    }
 
     json_t *gpus = json_put_array(view, "gpus");
     struct gpu_order order = node_order(node);

@@ -1,29 +1,49 @@
-/* GPUs to devices: what is offered under a resource name, and what a container is given for it.
- * Knows no kubelet. */
+/* What is offered under one resource name. Knows no kubelet. */
 #pragma once
 
+#include "config/rules.h"
 #include "node/node.h"
 
-struct device {
-    char id[GPU_UUID_BYTES];
-    unsigned gpu; /* Its position in the node. */
-    int numa_node;
+enum { DEVICE_ID_BYTES = GPU_UUID_BYTES + 16 };
+
+/* A whole GPU or a MIG device: what a container is given. It is one device, or one for each
+ * replica. */
+struct unit {
+    char id[GPU_UUID_BYTES]; /* Its device's ID, or the start of its replicas'. */
+    char uuid[GPU_UUID_BYTES];
+    char index[16]; /* "2", or "2:0" for a MIG device. */
+    unsigned gpu;   /* Its position in the node. */
+    int minor, numa_node;
+    bool is_mig;
+    struct mig_device mig;
+    unsigned replicas;      /* 0 unless it is shared. */
     const char *fenced_for; /* A reason's name, static; NULL if it is healthy. */
 };
 
 struct offer {
-    const char *resource;
+    char resource[RESOURCE_NAME_BYTES];
+    const char *replica_mark; /* What stands between a unit's ID and a replica's number. */
+    bool allows_only_one;
     size_t count;
-    struct device devices[NODE_MAX_GPUS]; /* In order of index. */
+    struct unit *units; /* In order of index. */
 };
 
-/* `fenced_for` has an entry for each position. A GPU that has not been read yet is left out, unless
- * it is fenced: it is not known to be healthy. Returns true if the offer has changed. */
-bool offer_update(struct offer *offer, const struct node *node, const char *const *fenced_for);
+struct unit unit_of(const struct node *node, unsigned gpu, const struct mig_device *mig);
+unsigned unit_device_count(const struct unit *unit);
 
-/* NULL if there is none. */
-const struct device *offer_find(const struct offer *offer, const char *id);
+void offer_add(struct offer *offer, const struct unit *unit);
+void offer_clear(struct offer *offer);
 
-/* The value of NVIDIA_VISIBLE_DEVICES for these devices. The caller frees it. */
-char *offer_visible_devices(const struct node *node, const struct device *const *devices,
-                            size_t count);
+/* Whether the kubelet would be sent the same list. */
+bool offer_lists_equal(const struct offer *a, const struct offer *b);
+
+size_t offer_device_count(const struct offer *offer, bool only_healthy);
+
+/* The size of that list on the wire, with every device Unhealthy, which is the longer word. */
+size_t offer_list_bytes(const struct offer *offer);
+
+void offer_device_id(const struct offer *offer, const struct unit *unit, unsigned replica,
+                     char id[DEVICE_ID_BYTES]);
+
+/* NULL if there is no such device. */
+const struct unit *offer_find(const struct offer *offer, const char *id, unsigned *replica);

@@ -105,8 +105,22 @@ static void take_poll(struct intake *intake, const struct message *message, int6
         note_failure(&gpu->failure, message->poll.failure, message->poll.result);
     }
     gpu->readings = message->poll.readings;
-    if (message->poll.failure == FAILURE_NONE || gpu->readings.known)
+    if (message->poll.failure == FAILURE_NONE || gpu->readings.known) {
+        intake->node->layout_version += !gpu->read_at_ms; /* Its MIG mode is known from now on. */
         gpu->read_at_ms = now_ms;
+    }
+}
+
+static void take_mig(struct intake *intake, const struct message *message)
+{
+    struct gpu *gpu = &intake->node->gpus[intake->position[message->index]];
+    if (message->mig.failure && gpu->mig.count > 0) { /* A new probe may have none to repeat. */
+        gpu->mig.failure = message->mig.failure;
+        return;
+    }
+    gpu->mig = message->mig;
+    platform_read_mig_caps(intake->platform, gpu->identity.minor, &gpu->mig);
+    intake->node->layout_version++;
 }
 
 static void take_paths(struct intake *intake, const struct message *message)
@@ -125,7 +139,10 @@ static void take_paths(struct intake *intake, const struct message *message)
 static bool take_event(const struct intake *intake, const struct message *message,
                        struct gpu_event *event)
 {
-    *event = (struct gpu_event){.gpu = intake->position[message->index]};
+    *event = (struct gpu_event){.gpu = intake->position[message->index],
+                                .names_instance = message->event.gpu_instance != UINT32_MAX,
+                                .gpu_instance = message->event.gpu_instance,
+                                .compute_instance = message->event.compute_instance};
     switch (message->event.type) {
     case nvmlEventTypeXidCriticalError:
         event->kind = GPU_EVENT_XID;
@@ -160,6 +177,8 @@ bool intake_apply(struct intake *intake, const struct message *message, int64_t 
         take_identity(intake, message->index, &message->identity);
     } else if (message->type == MESSAGE_POLL && is_open) {
         take_poll(intake, message, now_ms);
+    } else if (message->type == MESSAGE_MIG && is_open) {
+        take_mig(intake, message);
     } else if (message->type == MESSAGE_LINKS && is_open) {
         intake->node->gpus[intake->position[message->index]].links = message->links;
         intake->node->layout_version++;
@@ -178,6 +197,7 @@ void intake_settle(struct intake *intake)
     FOR_EACH_BIT(position, node->known & ~listed)
         node->gpus[position].is_listed = false;
     node->has_inventory = true;
+    node->layout_version++;
 }
 
 const struct failure *intake_failure(const struct intake *intake, unsigned index)

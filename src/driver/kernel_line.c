@@ -57,8 +57,14 @@ static const char *parse_error_head(const char *text, struct kernel_line *line)
     uint64_t number = 0;
     text = skip(text, "(");
     text = text ? pci_parse(skip(text, "PCI:") ?: text, &line->address) : NULL;
-    if (skip(text, " GPU-I:"))
-        text += strspn(text, " GPU-CI:0123456789");
+    if (skip(text, " GPU-I:")) {
+        uint64_t gpu_instance = 0, compute_instance = UINT16_MAX;
+        text = skip_number(skip(text, " GPU-I:"), &gpu_instance);
+        text = skip_number(skip(text, " GPU-CI:"), &compute_instance) ?: text;
+        line->event.names_instance = true;
+        line->event.gpu_instance = MIN(gpu_instance, UINT16_MAX);
+        line->event.compute_instance = MIN(compute_instance, UINT16_MAX);
+    }
     text = skip_number(skip(text, "): "), &number);
     if (!text || (*text && *text != ','))
         return NULL;

@@ -3,7 +3,7 @@
 #include "base/file.h"
 
 #include <dirent.h>
-#include <limits.h>
+#include <stdio.h>
 
 static bool is_our_gpu(const char *devices, const char *name)
 {
@@ -47,6 +47,33 @@ int platform_numa_node(const struct platform *platform, struct pci_address addre
                                    platform->sys_root, pci_text(address).text) &&
                     text_to_uint(line, INT16_MAX, &number);
     return is_known ? (int)number : -1;
+}
+
+/* In lines such as "gpu0/gi1/ci0/access 13", with a newline before the first too. */
+static int find_cap(const char *table, const char *name)
+{
+    const char *line = strstr(table, name);
+    long number = line ? strtol(line + strlen(name), NULL, 10) : -1;
+    return number >= 0 && number <= INT_MAX ? (int)number : -1;
+}
+
+void platform_read_mig_caps(const struct platform *platform, int minor, struct mig *mig)
+{
+    AUTO_FREE char *path = xasprintf("%s/driver/nvidia-caps/mig-minors", platform->proc_root);
+    AUTO_FREE char *text = NULL;
+    struct error err;
+    if (mig->count > 0)
+        file_read(path, MIB, &text, NULL, &err);
+
+    AUTO_FREE char *table = xasprintf("\n%s", text ?: "");
+    for (struct mig_device *device = mig->devices; device < mig->devices + mig->count; device++) {
+        char name[64];
+        snprintf(name, sizeof(name), "\ngpu%d/gi%u/access ", minor, device->gpu_instance);
+        device->caps[0] = find_cap(table, name);
+        snprintf(name, sizeof(name), "\ngpu%d/gi%u/ci%u/access ", minor, device->gpu_instance,
+                 device->compute_instance);
+        device->caps[1] = find_cap(table, name);
+    }
 }
 
 void platform_read_boot_id(const struct platform *platform, struct kernel *kernel)

@@ -13,6 +13,7 @@ struct bus platform_scan_bus(const struct platform *platform);
 /* -1 if there is none. */
 int platform_numa_node(const struct platform *platform, struct pci_address address);
 
+void platform_read_mig_caps(const struct platform *platform, int minor, struct mig *mig);
 void platform_read_boot_id(const struct platform *platform, struct kernel *kernel);
 bool platform_has_module(const struct platform *platform);
 bool platform_is_tegra(const struct platform *platform);

@@ -12,6 +12,18 @@ static bool paths_are_sound(const struct message *message)
     return true;
 }
 
+static bool mig_is_sound(struct mig *mig)
+{
+    bool is_sound = mig->count <= GPU_MAX_MIG_DEVICES;
+    for (unsigned i = 0; is_sound && i < mig->count; i++) {
+        TEXT_CLEAN(mig->devices[i].uuid);
+        TEXT_CLEAN(mig->devices[i].profile);
+        is_sound =
+            uuid_is_usable(mig->devices[i].uuid) && mig_profile_is_usable(mig->devices[i].profile);
+    }
+    return is_sound;
+}
+
 static bool body_is_sound(struct message *message)
 {
     switch (message->type) {
@@ -30,6 +42,8 @@ static bool body_is_sound(struct message *message)
         return message->poll.failure <= FAILURE_LOST &&
                ((message->poll.readings.known | message->poll.readings.unsupported) &
                 ~low_bits(READING_COUNT)) == 0;
+    case MESSAGE_MIG:
+        return mig_is_sound(&message->mig);
     case MESSAGE_LINKS:
         return MAX(message->links.peer_count, message->links.to_switch) <= GPU_MAX_NVLINKS;
     case MESSAGE_PATHS:

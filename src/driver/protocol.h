@@ -47,6 +47,7 @@ enum message_type {
     MESSAGE_DRIVER,      /* First and once. After a failure the probe exits. */
     MESSAGE_OPEN_FAILED, /* This index gives no handle or UUID; it is tried again each poll. */
     MESSAGE_IDENTITY,
+    MESSAGE_MIG, /* Before a poll, if anything has changed. */
     MESSAGE_POLL,
     MESSAGE_LINKS,
     MESSAGE_PATHS,
@@ -73,6 +74,7 @@ struct message {
             struct call_result result;
             struct latency latency; /* Of the lane's calls since its last poll. */
         } poll;
+        struct mig mig;
         struct gpu_links links;
         struct {
             /* enum pcie_path, to and from each index that had its paths sent before. */
@@ -81,6 +83,7 @@ struct message {
         } paths;
         struct {
             uint64_t type, data;
+            uint32_t gpu_instance, compute_instance;
         } event;
     };
 };

@@ -17,7 +17,7 @@ static void add_unlisted_addresses(const struct node *node, struct evidence *evi
     }
     for (unsigned i = 0; i < node->bus.gpu_count; i++) {
         const char *complaint = node_complaint(node, node->bus.gpus[i]);
-        if (node_find_address(node, node->bus.gpus[i]) < 0)
+        if (node_find_address(node, node->bus.gpus[i]) < 0 && !(node->excluded_on_bus & BIT(i)))
             TEXT_APPEND(evidence->text,
                         "%s%s is on the PCI bus, but the driver does not give it%s%s",
                         *evidence->text ? "; " : "", pci_text(node->bus.gpus[i]).text,
@@ -27,7 +27,7 @@ static void add_unlisted_addresses(const struct node *node, struct evidence *evi
 
 static void add_unopened_slots(const struct node *node, struct evidence *evidence)
 {
-    uint64_t unopened = low_bits(node->slot_count);
+    uint64_t unopened = low_bits(node->slot_count) & ~node->excluded_slots;
     FOR_EACH_BIT(i, node->known) {
         if (node_slot_of(node, &node->gpus[i]))
             unopened &= ~BIT(node->gpus[i].index);

@@ -35,6 +35,6 @@ uint64_t findings_faults(const struct findings *findings, enum blame blame)
 
 const struct finding *findings_fence(const struct findings *findings)
 {
-    uint64_t mask = findings_fencing(findings);
+    uint64_t mask = findings_fencing(findings) & ~BIT(REASON_MIG_INSTANCE_FAULT);
     return mask ? &findings->by_reason[__builtin_ctzll(mask)] : NULL;
 }

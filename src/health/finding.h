@@ -52,5 +52,5 @@ uint64_t findings_fencing(const struct findings *findings);
 /* Those of them with that blame. */
 uint64_t findings_faults(const struct findings *findings, enum blame blame);
 
-/* The first that fences, or NULL. */
+/* The first that fences the whole GPU, or NULL. */
 const struct finding *findings_fence(const struct findings *findings);

@@ -8,8 +8,10 @@ static void review_poll(struct health *health, unsigned gpu)
     check_memory(health, gpu);
     check_repairs(health, gpu);
     check_recovery_action(health, gpu);
-    if (!health->node->gpus[gpu].failure.kind)
+    if (!health->node->gpus[gpu].failure.kind) {
         check_links_and_clocks(health, gpu);
+        check_mig(health, gpu);
+    }
 }
 
 void health_review_gpus(struct health *health)
@@ -100,8 +102,16 @@ void health_retire(struct health *health, unsigned position, const char *why)
     memset(&health->records[position], 0, sizeof(health->records[position]));
 }
 
+const struct findings *health_findings(const struct health *health, unsigned gpu)
+{
+    static struct findings none; /* Not const, which would put all its zeros in the binary. */
+    return health->node->gpus[gpu].is_excluded ? &none : &health->records[gpu].findings;
+}
+
 const struct finding *health_fence(const struct health *health, unsigned gpu)
 {
+    if (health->node->gpus[gpu].is_excluded)
+        return NULL;
     return findings_fence(&health->records[gpu].findings) ?: findings_fence(&health->of_node);
 }
 

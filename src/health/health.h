@@ -51,6 +51,7 @@ struct memory {
     uint64_t excused_at_aggregate; /* The lifetime count, when that was last seen to hold. */
     uint64_t contained_credit;     /* The further rise that recent Xid 94s account for. */
     bool had_persistence_mode;     /* When that count was last above 0. */
+    uint8_t faulty_instances[MIG_MAX_GPU_INSTANCE + 1]; /* For each, a mask of compute instances. */
     uint64_t nvlinks_seen_up;
     uint64_t retired_pages; /* For double-bit errors, at the start of a week. */
     int64_t retired_pages_wall_ms;
@@ -131,8 +132,15 @@ void health_fence_by_hand(struct health *health, unsigned gpu, const char *why);
 /* Without `force`, it changes nothing while a fault stands. */
 int health_unfence(struct health *health, unsigned position, bool force, struct error *err);
 
+/* Those to show: none, for a GPU that is excluded. */
+const struct findings *health_findings(const struct health *health, unsigned gpu);
+
 /* Why a GPU is fenced, for a finding of its own or of the node's; NULL if it is not. */
 const struct finding *health_fence(const struct health *health, unsigned gpu);
+
+/* The same for one of its MIG devices or, with NULL, for any of them. */
+const struct finding *health_fence_mig(const struct health *health, unsigned gpu,
+                                       const struct mig_device *device);
 
 /* How long its present or next probation is. */
 int64_t health_probation_ms(const struct health *health, unsigned gpu);

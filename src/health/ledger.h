@@ -53,6 +53,7 @@ enum answer answer_sustained(struct gpu_record *record, enum trend trend, enum a
 
 void check_memory(struct health *health, unsigned gpu);
 void check_recovery_action(struct health *health, unsigned position);
+void check_mig(struct health *health, unsigned position);
 void check_links_and_clocks(struct health *health, unsigned gpu);
 void check_answers(struct health *health, unsigned position);
 void check_repairs(struct health *health, unsigned position);
@@ -60,6 +61,9 @@ void check_repairs(struct health *health, unsigned position);
 void check_slot(struct health *health, unsigned position);
 void check_missing_gpus(struct health *health);
 void check_probation(struct health *health, unsigned position);
+
+/* Returns true if the fault is one MIG instance's alone, which it then marks. */
+bool mark_mig_fault(struct health *health, const struct gpu_event *event, struct verdict verdict);
 
 /* The reason that a recovery action stands for, other than RECOVERY_NONE. */
 enum reason recovery_reason(uint64_t action);

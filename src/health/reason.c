@@ -135,6 +135,23 @@ const struct reason_info reasons[REASON_COUNT] = {
     [REASON_STATE_DAMAGED] = {"StateDamaged", IS(MARK, WARN, NONE),
      "The state file could not be used, and has been set aside.",
      "Check that the fences you expect are in force, then delete state.json.damaged."},
+    [REASON_MIG_INSTANCE_FAULT] = {"MigInstanceFault", IS(WAIT, FENCE, RESET),
+     "A fatal error has hit one MIG instance. The GPU's other instances stay in service.",
+     "When no pod uses that instance, destroy it and create it again, or reset the GPU."},
+    [REASON_MIG_UNREADABLE] = {"MigUnreadable", IS(MARK, WARN, NONE),
+     "The agent cannot see all of a GPU in MIG mode. This is no fault of the hardware.",
+     "Give the agent the MIG monitor permission: CAP_SYS_ADMIN and "
+     "NVIDIA_MIG_MONITOR_DEVICES=all, or a privileged container."},
+    [REASON_CONFIG_REJECTED] = {"ConfigRejected", IS(MARK, WARN, NONE),
+     "The config has changed to one that cannot be used. The last good one is in force.",
+     "Mend it before the agent next restarts. \"gpuwarden config check\" tries a file."},
+    [REASON_CONFIG_MISMATCH] = {"ConfigMismatch", IS(MARK, WARN, NONE),
+     "A part of the config matches nothing on this node, or a MIG GPU does not fit it.",
+     "Compare the config with \"gpuwarden status\". In a config for several kinds of node, this "
+     "may be as meant."},
+    [REASON_CANNOT_OFFER] = {"CannotOffer", IS(MARK, WARN, NONE),
+     "The devices cannot be offered as the config asks, so no new ones are.",
+     "Do as the evidence says. The agent keeps trying, and needs no restart."},
 };
 /* clang-format on */
 

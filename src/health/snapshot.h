@@ -4,6 +4,13 @@
 
 #include "health/health.h"
 
+enum { SNAPSHOT_MAX_RESOURCES = 32 };
+
+struct resource_summary {
+    const char *name;
+    size_t devices, healthy;
+};
+
 struct snapshot {
     const struct node *node;
     const struct health *health;
@@ -12,6 +19,9 @@ struct snapshot {
     bool is_ready;
     char state[640]; /* What the agent is doing or waiting for, as a sentence. */
     uint64_t registrations;
+    bool is_observing; /* Then fences and resources are only what would be. */
+    size_t resource_count;
+    struct resource_summary resources[SNAPSHOT_MAX_RESOURCES];
 };
 
 /* Where an output gets a current snapshot. It is good until control returns to the event loop. */

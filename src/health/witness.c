@@ -120,6 +120,12 @@ static void take_xid(struct health *health, const struct gpu_event *event)
     if (verdict.severity == SEVERITY_FENCE && rule->trait == XID_REPLACE_ON_REPEAT &&
         is_repeat(health, &record->memory, xid) && !policy_overrides_xid(health->policy, xid))
         verdict.remedy = REMEDY_REPLACE;
+    if (mark_mig_fault(health, event, verdict)) {
+        verdict.reason = REASON_MIG_INSTANCE_FAULT;
+        verdict.severity = policy_for_reason(health->policy, verdict.reason).severity;
+        if (!event->line)
+            TEXT_APPEND(evidence, ", in GPU instance %u", event->gpu_instance);
+    }
     if (verdict.reason == REASON_UNCORRECTABLE_ECC)
         record->counter_raised_ms = 0; /* It no longer rests on the counter alone. */
 

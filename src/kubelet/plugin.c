@@ -21,7 +21,7 @@ struct plugin {
     struct event_base *base;
     struct plugin_spec spec;
     struct service service;
-    char *endpoint, *socket_path, *kubelet_path;
+    char *endpoint, *socket_path;
 
     enum phase phase;
     struct timer next_attempt; /* Also the deadline of the present one. */
@@ -67,7 +67,7 @@ static void on_watch(struct grpc_call *stream, bool is_open, void *context)
         plugin->registrations++;
         timer_stop(&plugin->next_attempt);
         log_info("registered with the kubelet", "resource", plugin->spec.offer->resource, "devices",
-                 text_int((int64_t)plugin->spec.offer->count).text);
+                 text_int((int64_t)offer_device_count(plugin->spec.offer, false)).text);
     } else if (!is_open && stream == plugin->kubelet_stream) {
         if (clock_now_ms() - plugin->streaming_since_ms >= plugin->spec.retry_ms)
             plugin->backoff_ms = FIRST_BACKOFF_MS;
@@ -115,7 +115,7 @@ static int open_server(struct plugin *plugin, struct error *err)
 static bool look_at_kubelet(struct plugin *plugin)
 {
     struct file_mark before = plugin->kubelet_file;
-    plugin->kubelet_file = file_mark(plugin->kubelet_path);
+    plugin->kubelet_file = file_mark(plugin->spec.kubelet_socket);
     return !file_mark_equal(before, plugin->kubelet_file);
 }
 
@@ -137,9 +137,14 @@ static void attempt(void *context)
         fail_attempt(plugin, err.text);
         return;
     }
+    const char *kubelet = plugin->spec.kubelet_socket;
     if (open_server(plugin, &err) < 0 ||
-        grpc_client_new(plugin->base, plugin->kubelet_path, &plugin->client, &err) < 0) {
+        (*kubelet && grpc_client_new(plugin->base, kubelet, &plugin->client, &err) < 0)) {
         fail_attempt(plugin, err.text);
+        return;
+    }
+    if (!*kubelet) {
+        retry_soon(plugin); /* Our socket may yet be removed. */
         return;
     }
 
@@ -193,13 +198,12 @@ struct plugin *plugin_new(struct event_base *base, const struct plugin_spec *spe
     struct plugin *plugin = xcalloc(1, sizeof(*plugin));
     plugin->base = base;
     plugin->spec = *spec;
-    plugin->service.node = spec->node;
+    plugin->service.handover = spec->handover;
     plugin->service.offer = spec->offer;
     plugin->service.on_watch = on_watch;
     plugin->service.context = plugin;
     plugin->endpoint = xasprintf("nvidia-%s.sock", strrchr(spec->offer->resource, '/') + 1);
     plugin->socket_path = xasprintf("%s/%s", spec->dir, plugin->endpoint);
-    plugin->kubelet_path = xasprintf("%s/kubelet.sock", spec->dir);
     plugin->backoff_ms = FIRST_BACKOFF_MS;
     timer_init(&plugin->next_attempt, base, attempt, plugin);
     plugin_refresh(plugin, false);
@@ -216,6 +220,5 @@ void plugin_free(struct plugin *plugin)
     timer_clear(&plugin->next_attempt);
     free(plugin->endpoint);
     free(plugin->socket_path);
-    free(plugin->kubelet_path);
     free(plugin);
 }

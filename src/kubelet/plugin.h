@@ -1,17 +1,19 @@
 /* One resource's device plugin: its socket, and staying registered with the kubelet. */
 #pragma once
 
-#include "devices/offer.h"
+#include "kubelet/allocation.h"
 
 #include <event2/event.h>
 
 struct plugin;
 
 struct plugin_spec {
-    const char *dir;  /* The one with kubelet.sock. */
-    int64_t retry_ms; /* The longest wait between attempts. */
+    const char *dir;            /* For our socket. */
+    const char *kubelet_socket; /* Empty to serve and not register. */
+    int64_t retry_ms;           /* The longest wait between attempts. */
     const struct node *node;
     const struct offer *offer; /* Complete and true already: the kubelet acts on its first list. */
+    const struct handover *handover;
 };
 
 struct plugin *plugin_new(struct event_base *base, const struct plugin_spec *spec);

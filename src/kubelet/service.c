@@ -26,36 +26,48 @@ static void on_pre_start(struct grpc_call *call, UNUSED const void *request, UNU
 
 /* ---- ListAndWatch ---- */
 
-struct list_entry {
+struct device_entry {
     V1beta1__Device device;
+    char id[DEVICE_ID_BYTES];
+};
+
+/* Shared by a unit's replicas. */
+struct topology_entry {
     V1beta1__TopologyInfo topology;
     V1beta1__NumaNode numa, *numa_list;
 };
 
-static V1beta1__Device *fill_entry(struct list_entry *entry, const struct device *device)
+static V1beta1__TopologyInfo *fill_topology(struct topology_entry *entry, int numa_node)
 {
-    *entry = (struct list_entry){V1BETA1__DEVICE__INIT, V1BETA1__TOPOLOGY_INFO__INIT,
-                                 V1BETA1__NUMA_NODE__INIT, &entry->numa};
-    entry->device.id = (char *)device->id;
-    entry->device.health = device->fenced_for ? "Unhealthy" : "Healthy";
-    if (device->numa_node >= 0) {
-        entry->numa.id = device->numa_node;
-        entry->topology.n_nodes = 1;
-        entry->topology.nodes = &entry->numa_list;
-        entry->device.topology = &entry->topology;
-    }
-    return &entry->device;
+    *entry = (struct topology_entry){V1BETA1__TOPOLOGY_INFO__INIT, V1BETA1__NUMA_NODE__INIT,
+                                     &entry->numa};
+    entry->numa.id = numa_node;
+    entry->topology.n_nodes = 1;
+    entry->topology.nodes = &entry->numa_list;
+    return numa_node < 0 ? NULL : &entry->topology;
 }
 
 static void send_list_to(const struct offer *offer, struct grpc_call *const *streams, size_t count)
 {
-    AUTO_FREE struct list_entry *entries = xcalloc(offer->count, sizeof(*entries));
-    AUTO_FREE V1beta1__Device **devices = xcalloc(offer->count, sizeof(V1beta1__Device *));
-    for (size_t i = 0; i < offer->count; i++)
-        devices[i] = fill_entry(&entries[i], &offer->devices[i]);
+    size_t total = offer_device_count(offer, false), filled = 0;
+    AUTO_FREE struct topology_entry *topologies = xcalloc(offer->count, sizeof(*topologies));
+    AUTO_FREE struct device_entry *entries = xcalloc(total, sizeof(*entries));
+    AUTO_FREE V1beta1__Device **devices = xcalloc(total, sizeof(V1beta1__Device *));
+    for (size_t i = 0; i < offer->count; i++) {
+        const struct unit *unit = &offer->units[i];
+        V1beta1__TopologyInfo *topology = fill_topology(&topologies[i], unit->numa_node);
+        for (unsigned replica = 0; replica < unit_device_count(unit); replica++, filled++) {
+            V1beta1__Device *device = devices[filled] = &entries[filled].device;
+            v1beta1__device__init(device);
+            offer_device_id(offer, unit, replica, entries[filled].id);
+            device->id = entries[filled].id;
+            device->health = unit->fenced_for ? "Unhealthy" : "Healthy";
+            device->topology = topology;
+        }
+    }
 
     V1beta1__ListAndWatchResponse list = V1BETA1__LIST_AND_WATCH_RESPONSE__INIT;
-    list.n_devices = offer->count;
+    list.n_devices = total;
     list.devices = devices;
     for (size_t i = 0; i < count; i++) {
         if (streams[i])
@@ -116,79 +128,47 @@ static void on_prefer(struct grpc_call *call, const void *message, void *context
     size_t count = MIN(request->n_container_requests, REQUEST_MAX_CONTAINERS);
     V1beta1__ContainerPreferredAllocationResponse answers[REQUEST_MAX_CONTAINERS];
     V1beta1__ContainerPreferredAllocationResponse *answer_list[REQUEST_MAX_CONTAINERS];
-    AUTO_FREE char **ids = xcalloc(count * service->offer->count, sizeof(*ids));
+    bool packs = service->handover->settings->replica_policy == REPLICAS_PACKED;
 
     for (size_t i = 0; i < count; i++) {
-        V1beta1__ContainerPreferredAllocationResponse *answer = answer_list[i] = &answers[i];
-        v1beta1__container_preferred_allocation_response__init(answer);
-        answer->device_ids = ids + i * service->offer->count;
-        FOR_EACH_BIT(place, preference_choose(service->offer, &service->scores,
-                                              request->container_requests[i]))
-            answer->device_ids[answer->n_device_ids++] = (char *)service->offer->devices[place].id;
+        answer_list[i] = &answers[i];
+        preference_choose(service->offer, &service->scores, packs, request->container_requests[i],
+                          &answers[i]);
     }
 
     V1beta1__PreferredAllocationResponse reply = V1BETA1__PREFERRED_ALLOCATION_RESPONSE__INIT;
     reply.n_container_responses = count;
     reply.container_responses = answer_list;
     grpc_call_reply(call, &reply);
+    for (size_t i = 0; i < count; i++)
+        free(answers[i].device_ids);
 }
 
 /* ---- Allocate ---- */
-
-struct grant {
-    V1beta1__ContainerAllocateResponse response;
-    V1beta1__ContainerAllocateResponse__EnvsEntry env, *env_list;
-};
-
-/* On failure, err->code is the negated grpc_status. Kubernetes shows the text in the pod's status.
- */
-static int fill_grant(struct grant *grant, const struct service *service,
-                      const V1beta1__ContainerAllocateRequest *request, struct error *err)
-{
-    *grant = (struct grant){V1BETA1__CONTAINER_ALLOCATE_RESPONSE__INIT,
-                            V1BETA1__CONTAINER_ALLOCATE_RESPONSE__ENVS_ENTRY__INIT, &grant->env};
-    AUTO_FREE const struct device **devices =
-        xcalloc(request->n_device_ids, sizeof(const struct device *));
-    for (size_t i = 0; i < request->n_device_ids; i++) {
-        const struct device *device = offer_find(service->offer, request->device_ids[i]);
-        if (!device)
-            return error_set(err, -GRPC_UNKNOWN, "invalid request: unknown device: %.128s",
-                             request->device_ids[i]);
-        if (device->fenced_for)
-            return error_set(err, -GRPC_FAILED_PRECONDITION,
-                             "device %s is fenced for %s; see \"gpuwarden explain %s\" on the node",
-                             device->id, device->fenced_for, device->id);
-        devices[i] = device;
-    }
-
-    grant->env.key = "NVIDIA_VISIBLE_DEVICES";
-    grant->env.value = offer_visible_devices(service->node, devices, request->n_device_ids);
-    grant->response.n_envs = 1;
-    grant->response.envs = &grant->env_list;
-    return 0;
-}
 
 static void on_allocate(struct grpc_call *call, const void *message, void *context)
 {
     const V1beta1__AllocateRequest *request = message;
     const struct service *service = context;
-    struct grant grants[REQUEST_MAX_CONTAINERS];
+    size_t count = MIN(request->n_container_requests, REQUEST_MAX_CONTAINERS);
+    AUTO_FREE struct allocation *allocations = xcalloc(count, sizeof(*allocations));
     V1beta1__ContainerAllocateResponse *answer_list[REQUEST_MAX_CONTAINERS];
-    struct error err = {0};
-    size_t count = 0;
+    struct error err;
+    int r = 0;
 
-    if (request->n_container_requests > REQUEST_MAX_CONTAINERS)
-        error_set(&err, -GRPC_RESOURCE_EXHAUSTED, "%zu containers in one request; the limit is %d",
-                  request->n_container_requests, REQUEST_MAX_CONTAINERS);
-    for (; !err.code && count < request->n_container_requests; count++) {
-        if (fill_grant(&grants[count], service, request->container_requests[count], &err) < 0)
-            break;
-        answer_list[count] = &grants[count].response;
+    if (count < request->n_container_requests)
+        r = error_set(&err, -GRPC_RESOURCE_EXHAUSTED,
+                      "%zu containers in one request; the limit is %d",
+                      request->n_container_requests, REQUEST_MAX_CONTAINERS);
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        r = allocation_fill(&allocations[i], service->offer, service->handover,
+                            request->container_requests[i], &err);
+        answer_list[i] = &allocations[i].response;
     }
 
-    if (err.code) {
+    if (r < 0) {
         log_warn("allocation refused", "resource", service->offer->resource, "cause", err.text);
-        grpc_call_fail(call, -err.code, "invalid allocation request for \"%s\": %s",
+        grpc_call_fail(call, -r, "invalid allocation request for \"%s\": %s",
                        service->offer->resource, err.text);
     } else {
         V1beta1__AllocateResponse reply = V1BETA1__ALLOCATE_RESPONSE__INIT;
@@ -197,7 +177,7 @@ static void on_allocate(struct grpc_call *call, const void *message, void *conte
         grpc_call_reply(call, &reply);
     }
     for (size_t i = 0; i < count; i++)
-        free(grants[i].env.value);
+        allocation_clear(&allocations[i]);
 }
 
 #define METHOD(name) "/v1beta1.DevicePlugin/" name

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "grpc/grpc.h"
+#include "kubelet/allocation.h"
 #include "kubelet/preference.h"
 
 enum { SERVICE_MAX_WATCHERS = 8 };
 
 struct service {
-    const struct node *node;
     const struct offer *offer;
+    const struct handover *handover;
     struct link_scores scores;
     struct grpc_call *watchers[SERVICE_MAX_WATCHERS]; /* The open ListAndWatch streams. */
 

@@ -23,6 +23,15 @@ static void render_agent(struct exposition *out, const struct snapshot *snapshot
                           driver_cuda_text(driver).text);
 
     render_single(out, GAUGE("ready", "1 if /readyz answers 200."), snapshot->is_ready);
+    render_single(out, GAUGE("observing", "1 if fences and devices are only what would be."),
+                  snapshot->is_observing);
+    exposition_begin(out, GAUGE("devices", "The devices on offer."));
+    for (size_t i = 0; i < snapshot->resource_count; i++) {
+        const struct resource_summary *resource = &snapshot->resources[i];
+        exposition_sample(out, resource->healthy, "resource", resource->name, "health", "healthy");
+        exposition_sample(out, resource->devices - resource->healthy, "resource", resource->name,
+                          "health", "unhealthy");
+    }
     render_single(out, COUNTER("probe_starts_total", "Probe processes started."),
                   driver->probe_starts);
     render_single(out, COUNTER("kubelet_registrations_total", "Registrations with the kubelet."),
@@ -61,8 +70,7 @@ static void render_health(struct exposition *out, const struct snapshot *snapsho
     exposition_begin(out, GAUGE("finding", "1 for each thing wrong. The node's have no uuid."));
     render_findings_of(out, &snapshot->health->of_node, "");
     FOR_EACH_BIT(i, node->known)
-        render_findings_of(out, &snapshot->health->records[i].findings,
-                           node->gpus[i].identity.uuid);
+        render_findings_of(out, health_findings(snapshot->health, i), node->gpus[i].identity.uuid);
 
     exposition_begin(out, COUNTER("polls_total", "Polls of the GPU that have ended, well or not."));
     FOR_EACH_BIT(i, node->known)

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "node/latency.h"
+#include "node/mig.h"
 #include "node/pci.h"
 #include "node/readings.h"
 
 enum {
     NODE_MAX_GPUS = 64,
     GPU_MAX_NVLINKS = 36,
-    GPU_UUID_BYTES = 64, /* A device ID holds 63 characters. */
     CALL_NAME_BYTES = 48,
 };
 
@@ -66,9 +66,10 @@ struct pending_call {
 
 struct gpu {
     struct gpu_identity identity;
-    int index;      /* The last one it had. */
-    bool is_listed; /* The driver gave this UUID at that index when it was last opened. */
-    int numa_node;  /* -1 if there is none. */
+    int index;        /* The last one it had. */
+    bool is_listed;   /* The driver gave this UUID at that index when it was last opened. */
+    bool is_excluded; /* By the settings. It is still judged, but nothing is said of it. */
+    int numa_node;    /* -1 if there is none. */
 
     struct readings readings;
     int64_t read_at_ms;
@@ -77,6 +78,7 @@ struct gpu {
     unsigned opens;          /* Rises with each probe that takes hold of it. */
     struct failure failure;
 
+    struct mig mig;
     struct gpu_links links;
     uint8_t pcie_paths[NODE_MAX_GPUS]; /* enum pcie_path, by the peer's position. */
 };
@@ -139,10 +141,11 @@ struct node {
     struct bus bus;
     /* Every index has answered, failed or run out of time, so the GPUs here are all there are. */
     bool has_inventory;
-    uint64_t layout_version; /* Rises when a GPU's identity, index or links change. */
+    uint64_t layout_version; /* Rises when a GPU's identity, index, links or MIG devices change. */
     unsigned slot_count;
     struct gpu_slot slots[NODE_MAX_GPUS];
-    uint64_t known; /* The positions in use. */
+    uint64_t excluded_slots, excluded_on_bus; /* Masks of `slots` and of bus.gpus. */
+    uint64_t known;                           /* The positions in use. */
     struct gpu gpus[NODE_MAX_GPUS];
 };
 
@@ -159,6 +162,8 @@ struct gpu_event {
     enum gpu_event_kind kind;
     unsigned gpu; /* Its position. */
     unsigned xid;
+    bool names_instance; /* Of MIG. Then the compute instance may still be out of range, for all. */
+    unsigned gpu_instance, compute_instance;
 
     /* The rest comes only from the kernel log. */
     const char *line;

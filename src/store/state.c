@@ -56,6 +56,12 @@ static void put_memory(json_t *item, const struct memory *memory)
     json_put_int(item, "nvlinks_seen_up", (int64_t)memory->nvlinks_seen_up);
     json_put_int(item, "retired_pages", (int64_t)memory->retired_pages);
     json_put_int(item, "retired_pages_ms", memory->retired_pages_wall_ms);
+    json_t *instances = json_put_array(item, "faulty_mig_instances");
+    for (int i = 0; i <= MIG_MAX_GPU_INSTANCE; i++) {
+        FOR_EACH_BIT(compute, memory->faulty_instances[i])
+            json_array_append_new(instances, json_pack("{s:i, s:i}", "gpu_instance", i,
+                                                       "compute_instance", (int)compute));
+    }
     json_t *waived = json_put_array(item, "waived");
     FOR_EACH_BIT(reason, memory->waived)
         json_array_append_new(waived, json_string(reasons[reason].name));
@@ -176,6 +182,10 @@ static struct memory get_memory(const json_t *item)
     };
     const json_t *name;
     size_t i;
+    const json_t *instance;
+    json_array_foreach(json_object_get(item, "faulty_mig_instances"), i, instance)
+        memory.faulty_instances[get_number(instance, "gpu_instance", 0, MIG_MAX_GPU_INSTANCE)] |=
+            BIT(get_number(instance, "compute_instance", 0, MIG_MAX_COMPUTE_INSTANCE));
     json_array_foreach(json_object_get(item, "waived"), i, name) {
         int reason = reason_find(json_string_value(name) ?: "", NULL);
         memory.waived |= reason < 0 ? 0 : BIT(reason);

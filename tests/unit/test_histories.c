@@ -164,8 +164,8 @@ static void last_client_leaves(void)
 static void log_xid(unsigned card, unsigned xid, unsigned action)
 {
     assert_true(world.log_count < LOG_MAX);
-    world.log[world.log_count++] =
-        (struct gpu_event){GPU_EVENT_XID, card, xid, "NVRM: Xid", .recovery_action = action};
+    world.log[world.log_count++] = (struct gpu_event){GPU_EVENT_XID, card, xid, .line = "NVRM: Xid",
+                                                      .recovery_action = action};
 }
 
 /* By either witness or both. With the agent away, only the log can tell. */

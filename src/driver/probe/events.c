@@ -9,8 +9,9 @@ enum { WAIT_MS = 5000, HANDOVER_WAIT_MS = 100, FAILURES_TO_REBUILD = 3 };
 
 /* Corrected errors come in storms and are counted by the poll, so they are not asked for. */
 #define BASIC_EVENTS (nvmlEventTypeXidCriticalError | nvmlEventTypeDoubleBitEccError)
-#define WANTED_EVENTS \
-    (BASIC_EVENTS | nvmlEventTypeGpuUnavailableError | nvmlEventTypeGpuRecoveryAction)
+#define WANTED_EVENTS                                                                   \
+    (BASIC_EVENTS | nvmlEventTypeGpuUnavailableError | nvmlEventTypeGpuRecoveryAction | \
+     nvmlEventMigConfigChange)
 
 /* Held for reading to use the set from a GPU's lane, and for writing to replace it. */
 static pthread_rwlock_t set_lock = PTHREAD_RWLOCK_INITIALIZER;
@@ -74,7 +75,8 @@ static void report(const nvmlEventData_t *event)
         lane_send(&(struct message){
             .type = MESSAGE_EVENT,
             .index = index,
-            .event = {event->eventType, event->eventData},
+            .event = {event->eventType, event->eventData, event->gpuInstanceId,
+                      event->computeInstanceId},
         });
         lane_wake(index); /* The counters and flags tell the rest of the story. */
     }
@@ -83,7 +85,7 @@ static void report(const nvmlEventData_t *event)
 static nvmlReturn_t wait_for_event(nvmlEventSet_t from, unsigned timeout_ms)
 {
     /* The first version fills only the start of the struct. */
-    nvmlEventData_t event = {0};
+    nvmlEventData_t event = {.gpuInstanceId = UINT_MAX, .computeInstanceId = UINT_MAX};
     nvmlReturn_t code = nvml.nvmlEventSetWait_v2
                             ? NVML(nvmlEventSetWait_v2, from, &event, timeout_ms)
                             : NVML(nvmlEventSetWait, from, &event, timeout_ms);

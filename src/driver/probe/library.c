@@ -2,30 +2,16 @@
 
 #include "base/file.h"
 #include "driver/probe/lane.h"
+#include "node/driver_root.h"
 
 #include <dlfcn.h>
 #include <link.h>
 
-/* Under a driver root. Debian's usual names are absolute links, which lead out of a root that is
- * mounted elsewhere, hence nvidia/current. GKE's root has lib64 at its top. */
-static const char *const library_dirs[] = {
-    "usr/lib64",
-    "usr/lib/x86_64-linux-gnu",
-    "usr/lib/aarch64-linux-gnu",
-    "usr/lib/x86_64-linux-gnu/nvidia/current",
-    "usr/lib/aarch64-linux-gnu/nvidia/current",
-    "lib64",
-    "lib/x86_64-linux-gnu",
-    "lib/aarch64-linux-gnu",
-    "usr/lib/wsl/lib",
-    "usr/lib",
-    ".",
-};
-
 static void *load(const char *driver_root)
 {
-    for (size_t i = 0; *driver_root && i < ARRAY_LEN(library_dirs); i++) {
-        AUTO_FREE char *path = xasprintf("%s/%s/" NVML_LIBRARY, driver_root, library_dirs[i]);
+    for (size_t i = 0; *driver_root && driver_library_dirs[i]; i++) {
+        AUTO_FREE char *path =
+            xasprintf("%s/%s/" NVML_LIBRARY, driver_root, driver_library_dirs[i]);
         if (file_exists("%s", path))
             return dlopen(path, RTLD_LAZY);
     }

@@ -37,6 +37,7 @@ static void ask_for_survey(unsigned index)
 static void *watch_gpu(void *argument)
 {
     unsigned index = (nvmlDevice_t *)argument - devices;
+    struct message mig = {MESSAGE_MIG, index};
     bool has_answered = false;
     lane_join(index);
     open_gpu(index);
@@ -49,6 +50,10 @@ static void *watch_gpu(void *argument)
         if (is_first_answer) {
             struct message links = query_links(index, devices[index]);
             lane_send(&links);
+        }
+        if (message.poll.readings.known || message.poll.failure == FAILURE_NONE) {
+            if (query_mig(devices[index], &mig.mig) || is_first_answer)
+                lane_send(&mig);
         }
         lane_send(&message);
         if (is_first_answer)

@@ -1,0 +1,147 @@
+#include "agent/monitor.h"
+#include "cli/command.h"
+#include "cli/terminal.h"
+#include "config/agent_settings.h"
+#include "config/schema.h"
+#include "config/setting_table.h"
+
+#include <stdio.h>
+
+static const char *const source_names[] = {"default", "profile", "file", "environment", "flag"};
+
+static void put_rules(json_t *view, const struct rules *rules)
+{
+    json_t *resources = json_put_array(view, "resources"),
+           *sharing = json_put_array(view, "sharing");
+    for (const struct naming_rule *rule = rules->naming;
+         rule && rule < rules->naming + rules->naming_count; rule++) {
+        json_t *item = json_add_object(resources);
+        json_put_text(item, "kind", rule->is_for_mig ? "mig" : "gpu");
+        json_put_text(item, "pattern", rule->pattern);
+        json_put_text(item, "name", rule->name);
+    }
+    for (const struct sharing_rule *rule = rules->sharing;
+         rule && rule < rules->sharing + rules->sharing_count; rule++) {
+        AUTO_FREE char *devices = rule->first_count ? xasprintf("the first %u", rule->first_count)
+                                                    : text_list_join(&rule->devices, ",");
+        json_t *item = json_add_object(sharing);
+        json_put_text(item, "name", rule->name);
+        json_put_text(item, "offered_as", rule->rename);
+        json_put_int(item, "replicas", rule->replicas);
+        json_put_text(item, "devices", *devices ? devices : "all");
+        json_put_bool(item, "fail_requests_greater_than_one", rules->allows_only_one);
+    }
+}
+
+static json_t *describe(const struct settings *settings)
+{
+    json_t *view = must(json_object()), *list = json_put_array(view, "settings");
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        const struct given *given = setting_given(setting, settings);
+        if (!(setting->group & GROUPS_TO_RUN) || !setting_applies(setting, settings))
+            continue;
+        json_t *item = json_add_object(list);
+        AUTO_FREE char *value = setting_show(setting, settings);
+        json_put_text(item, "name", setting->flag);
+        json_put_text(item, "key", setting_key(setting).text);
+        json_object_set_new(item, "value", json_string(""));
+        json_put_text(item, "value", value);
+        json_put_text(item, "source", source_names[given->source]);
+        json_put_text(item, "origin", given->origin);
+    }
+    put_rules(view, &settings->rules);
+
+    json_t *notices = json_put_array(view, "notices");
+    for (size_t i = 0; i < settings->notices.count; i++) {
+        char notice[512];
+        TEXT_COPY(notice, settings->notices.items[i]);
+        json_array_append_new(notices, json_string(notice));
+    }
+    return view;
+}
+
+static void print_view(const json_t *view)
+{
+    struct table table = {0};
+    const json_t *item;
+    size_t i;
+    table_add(&table, STYLE_BOLD, ALIGN_LEFT, "SETTING");
+    table_add(&table, STYLE_BOLD, ALIGN_LEFT, "VALUE");
+    table_add(&table, STYLE_BOLD, ALIGN_LEFT, "SOURCE");
+    json_array_foreach(json_object_get(view, "settings"), i, item) {
+        const char *origin = json_get_text(item, "origin"), *value = json_get_text(item, "value");
+        enum style style = *origin ? STYLE_PLAIN : STYLE_DIM;
+        table_add(&table, style, ALIGN_LEFT, "%s", json_get_text(item, "name"));
+        table_add(&table, style, ALIGN_LEFT, "%s", *value ? value : "-");
+        table_add(&table, style, ALIGN_LEFT, "%s%s%s", json_get_text(item, "source"),
+                  *origin ? " " : "", origin);
+    }
+    table_flush(&table, 3);
+
+    putchar('\n');
+    json_array_foreach(json_object_get(view, "resources"), i, item) {
+        AUTO_FREE char *text = xasprintf("\"%s\" is offered as %s", json_get_text(item, "pattern"),
+                                         json_get_text(item, "name"));
+        terminal_print_item(json_get_text(item, "kind"), text);
+    }
+    json_array_foreach(json_object_get(view, "sharing"), i, item) {
+        AUTO_FREE char *text = xasprintf(
+            "%s (%s) as %d replicas of %s%s", json_get_text(item, "name"),
+            json_get_text(item, "devices"), (int)json_get_int(item, "replicas", 0),
+            json_get_text(item, "offered_as"),
+            json_get_bool(item, "fail_requests_greater_than_one") ? ", one to a container" : "");
+        terminal_print_item("sharing", text);
+    }
+    json_array_foreach(json_object_get(view, "notices"), i, item)
+        terminal_print_item("notice", json_string_value(item));
+    terminal_print(STYLE_GOOD, "These settings are usable.");
+    putchar('\n');
+}
+
+static int check(struct settings *settings)
+{
+    struct policy policy;
+    struct error err;
+    bool has_file = settings->operand_count > 1;
+    if ((has_file && setting_set(setting_named("config-file"), settings, settings->operands[1],
+                                 SOURCE_FLAG, "argument", &err) < 0) ||
+        settings_finish(settings, &err) < 0 ||
+        monitor_parse_policy(settings, &policy, &settings->notices, &err) < 0) {
+        complain("%s", err.text);
+        return EXIT_FAILURE;
+    }
+
+    AUTO_JSON json_t *view = describe(settings);
+    terminal_init(settings->color);
+    if (settings->json)
+        terminal_print_json(view, JSON_FOR_PEOPLE);
+    else
+        print_view(view);
+    return EXIT_SUCCESS;
+}
+
+static int run(struct settings *settings)
+{
+    if (text_equal(settings->operands[0], "check"))
+        return check(settings);
+    if (!text_equal(settings->operands[0], "schema") || settings->operand_count > 1) {
+        complain("usage: gpuwarden config check [FILE], or gpuwarden config schema");
+        return EXIT_TROUBLE;
+    }
+    AUTO_JSON json_t *schema = schema_build();
+    terminal_print_json(schema, JSON_FOR_PEOPLE);
+    return EXIT_SUCCESS;
+}
+
+const struct command command_config = {
+    .name = "config",
+    .operands = "check|schema [FILE]",
+    .summary = "Check a config file, and show the settings that would be in force.",
+    .details = "\"check\" reads FILE, the environment and the flags as \"gpuwarden run\" would, "
+               "and shows each "
+               "setting with its source. It exits 0 if they are usable, and 1 if not. It does not "
+               "look at the "
+               "GPUs: observe mode does. \"schema\" prints the file's JSON Schema, for editors.",
+    .groups = GROUPS_TO_RUN | GROUP_OUTPUT,
+    .run = run,
+};

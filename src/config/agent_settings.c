@@ -1,0 +1,214 @@
+#include "config/agent_settings.h"
+
+#include "config/config_file.h"
+#include "config/setting_table.h"
+
+#include <errno.h>
+
+/* Gives a value to a setting that nobody has set. */
+PRINTF_LIKE(4, 5)
+static void derive(struct settings *settings, const char *flag, const char *origin,
+                   const char *format, ...)
+{
+    struct error err;
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *text = xvasprintf(format, args);
+    va_end(args);
+    if (setting_given(setting_named(flag), settings)->source == SOURCE_DEFAULT)
+        setting_set(setting_named(flag), settings, text, *origin ? SOURCE_PROFILE : SOURCE_DEFAULT,
+                    origin, &err);
+}
+
+static bool is_set(const struct settings *settings, const char *flag)
+{
+    return setting_given(setting_named(flag), settings)->source > SOURCE_PROFILE;
+}
+
+/* Sets an error that says where the setting's value came from. */
+static int refuse(const struct settings *settings, const char *flag, const char *why,
+                  struct error *err)
+{
+    const struct given *given = setting_given(setting_named(flag), settings);
+    return error_set(err, -EINVAL, "%s: %s is \"%.80s\": %s", given->origin, flag, given->text,
+                     why);
+}
+
+/* ---- Files ---- */
+
+static int read_config_file(struct settings *settings, struct error *err)
+{
+    struct document document;
+    int r = document_load(&document, settings->config_file, err);
+    if (r == 0 && gke_config_is_one(&document)) {
+        derive(settings, "profile", settings->config_file, "gke");
+        derive(settings, "gpu-config", settings->config_file, "%s", settings->config_file);
+        if (settings->profile != PROFILE_GKE ||
+            !text_equal(settings->gpu_config, settings->config_file))
+            r = document_fail(&document, document.root, err,
+                              "this is GKE's file; give it as --gpu-config, with --profile gke");
+    } else if (r == 0) {
+        r = config_file_apply(&document, settings, err);
+    }
+    document_clear(&document);
+    return r;
+}
+
+static int read_gpu_config(struct settings *settings, struct error *err)
+{
+    struct document document;
+    int r = document_load(&document, settings->gpu_config, err);
+    if (r == 0)
+        r = gke_config_apply(&document, settings, err);
+    document_clear(&document);
+    return r == -ENOENT ? 0 : r; /* GKE leaves it out on a node with no sharing. */
+}
+
+/* ---- Profiles ---- */
+
+static int choose_profile(struct settings *settings, struct error *err)
+{
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        const struct given *given = setting_given(setting, settings);
+        if (setting->profile == ONLY_GKE && given->source == SOURCE_FLAG)
+            derive(settings, "profile", given->origin, "gke");
+    }
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        const struct given *given = setting_given(setting, settings);
+        bool is_for_other =
+            setting->profile == (settings->profile == PROFILE_GKE ? ONLY_NVIDIA : ONLY_GKE);
+        if (!is_for_other || given->source == SOURCE_DEFAULT)
+            continue;
+        if (given->source == SOURCE_FLAG)
+            return refuse(settings, setting->flag,
+                          settings->profile == PROFILE_GKE
+                              ? "the gke profile hands GPUs over in its own way; leave this out"
+                              : "it belongs to the gke profile; leave it out, or set --profile gke",
+                          err);
+        text_list_add(&settings->notices, "%s: %s has no effect in this profile", given->origin,
+                      setting->flag);
+        setting_assign(setting, settings, setting->initial, err);
+    }
+    return 0;
+}
+
+static int apply_gke_profile(struct settings *settings, struct error *err)
+{
+    if (*settings->gpu_config && read_gpu_config(settings, err) < 0)
+        return err->code;
+    derive(settings, "driver-root-ctr-path", "gke", "/usr/local/nvidia");
+    if (!is_set(settings, "kubelet-dir") || is_set(settings, "plugin-directory"))
+        derive(settings, "device-plugin-dir", "gke", "%s", settings->gke_plugin_dir);
+    if (*settings->gke_partition_size)
+        derive(settings, "mig-strategy", "GPUPartitionSize", "single");
+    return 0;
+}
+
+/* ---- Checks ---- */
+
+static bool is_annotation_prefix(const char *prefix)
+{
+    size_t length = strspn(prefix, "abcdefghijklmnopqrstuvwxyz0123456789.-");
+    return length > 0 && text_equal(prefix + length, "/");
+}
+
+static int check_handover(struct settings *settings, struct error *err)
+{
+    AUTO_TEXT_LIST struct text_list channels = text_list_split(settings->imex_channel_ids);
+    if (settings->discovery_strategy == DISCOVERY_TEGRA)
+        return refuse(settings, "device-discovery-strategy",
+                      "Tegra boards are not supported; use auto or nvml", err);
+    if (!settings->list_strategies)
+        return refuse(settings, "device-list-strategy",
+                      "containers would start with no GPU; name one or more of "
+                      "envvar, volume-mounts, cdi-annotations and cdi-cri",
+                      err);
+    if ((settings->list_strategies & BIT(LIST_CDI_ANNOTATIONS)) &&
+        !is_annotation_prefix(settings->cdi_annotation_prefix))
+        return refuse(settings, "cdi-annotation-prefix",
+                      "no runtime would read such an annotation, and containers "
+                      "would start with no GPU; use a domain and a slash, such as cdi.k8s.io/",
+                      err);
+    if (channels.count > 1 || (channels.count == 1 && !text_equal(channels.items[0], "0")))
+        return refuse(settings, "imex-channel-ids", "the only channel is 0; give that or none",
+                      err);
+    settings->wants_imex = channels.count > 0;
+
+    static const char *const host_paths[] = {"driver-root",
+                                             "dev-root",
+                                             "nvidia-cdi-hook-path",
+                                             "host-path",
+                                             "container-path",
+                                             "host-vulkan-icd-path",
+                                             "container-vulkan-icd-path"};
+    for (size_t i = 0; i < ARRAY_LEN(host_paths); i++) {
+        const char *path = setting_given(setting_named(host_paths[i]), settings)->text;
+        if (*path && *path != '/')
+            return refuse(settings, host_paths[i],
+                          "the container runtime needs a path that starts with /", err);
+    }
+    return 0;
+}
+
+static void note_idle_settings(struct settings *settings)
+{
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        const struct given *given = setting_given(setting, settings);
+        const char *key = given->source == SOURCE_FILE ? setting->key : NULL;
+        if (setting->no_effect && given->source > SOURCE_PROFILE && *given->text)
+            text_list_add(&settings->notices, "%s: %s has no effect: %s", given->origin,
+                          key ?: setting->flag, setting->no_effect);
+    }
+    if (settings->passes_device_specs && !(settings->list_strategies & ~LIST_CDI_MASK))
+        text_list_add(&settings->notices,
+                      "%s: pass-device-specs has no effect: CDI gives the device nodes",
+                      setting_given(setting_named("pass-device-specs"), settings)->origin);
+}
+
+int settings_finish(struct settings *settings, struct error *err)
+{
+    if ((*settings->config_file && read_config_file(settings, err) < 0) ||
+        choose_profile(settings, err) < 0 ||
+        (settings->profile == PROFILE_GKE && apply_gke_profile(settings, err) < 0))
+        return err->code;
+
+    derive(settings, "device-plugin-dir", "", "%s/device-plugins", settings->kubelet_dir);
+    derive(settings, "kubelet-socket", "", "%s/kubelet.sock", settings->device_plugin_dir);
+    derive(settings, "dev-root", "", "%s", settings->driver_root);
+    settings->has_own_cdi_hook_path = is_set(settings, "nvidia-cdi-hook-path");
+    note_idle_settings(settings);
+    return check_handover(settings, err);
+}
+
+/* ---- Reloading ---- */
+
+int settings_reload(const struct settings *present, struct settings *fresh, struct error *err)
+{
+    if (settings_load(fresh, present->groups, present->args, err) < 0 ||
+        settings_finish(fresh, err) < 0)
+        return err->code;
+    if (fresh->profile != present->profile)
+        return refuse(fresh, "profile",
+                      "a new profile changes every device's ID; restart the agent for it", err);
+
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        const struct given *now = setting_given(setting, present),
+                           *then = setting_given(setting, fresh);
+        if (!setting->needs_restart || text_equal(now->text, then->text))
+            continue;
+        text_list_add(&fresh->notices, "%s is now \"%s\", which has no effect until a restart",
+                      setting->flag, then->text);
+        if (setting_set(setting, fresh, now->text, SOURCE_FLAG, now->origin, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+void settings_adopt(struct settings *present, struct settings *fresh)
+{
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        if (setting->needs_restart)
+            setting_exchange_text(setting, present, fresh);
+    }
+    *fresh = STEAL_LEAVING(*present, *fresh);
+}

@@ -1,0 +1,210 @@
+#include "config/config_file.h"
+
+#include "config/keys.h"
+
+#include <stdio.h>
+
+/* An Unhealthy device with a UUID for its ID and no NUMA node takes about this much of a list. */
+enum { DEVICE_LEAST_BYTES = 60, SELECTORS_MAX = 512 };
+
+static int need_scalar(const struct document *document, const struct value *value, const char *key,
+                       struct error *err)
+{
+    if (value->kind == VALUE_SCALAR)
+        return 0;
+    return document_fail(document, value, err, "%s must be a single value, not %s", key,
+                         value_kind_name(value));
+}
+
+/* A list's items, or a map's as KEY=VALUE. */
+static int read_items(const struct document *document, const struct value *value, const char *key,
+                      struct text_list *out, struct error *err)
+{
+    bool is_map = value->kind == VALUE_MAP;
+    if (value->count > SELECTORS_MAX)
+        return document_fail(document, value, err, "%s has more items than the limit of %d", key,
+                             SELECTORS_MAX);
+    for (size_t i = 0; i < value->count; i++) {
+        const struct value *item = value->items[is_map ? 2 * i + 1 : i];
+        if (item->kind != VALUE_SCALAR)
+            return document_fail(document, item, err,
+                                 "each item of %s must be a single value, not %s", key,
+                                 value_kind_name(item));
+        text_list_add(out, "%.256s%s%.256s", is_map ? value->items[2 * i]->text : "",
+                      is_map ? "=" : "", item->text);
+    }
+    return 0;
+}
+
+int config_file_set(const struct document *document, const struct value *value, const char *key,
+                    const char *flag, struct settings *settings, struct error *err)
+{
+    const struct setting *setting = setting_named(flag);
+    bool takes_many = value->kind == VALUE_MAP ? setting->takes_map : setting_is_list(setting);
+    AUTO_TEXT_LIST struct text_list items = {0};
+    if ((takes_many ? read_items(document, value, key, &items, err)
+                    : need_scalar(document, value, key, err)) < 0)
+        return err->code;
+
+    AUTO_FREE char *text =
+        value->kind == VALUE_SCALAR ? xstrdup(value->text) : text_list_join(&items, ",");
+    AUTO_FREE char *origin = xasprintf("%s:%u", document->path, value->line);
+    if (setting_set(setting, settings, text, SOURCE_FILE, origin, err) < 0)
+        return error_wrap(err, "%s: %s is \"%.80s\"", origin, key, text);
+    return 0;
+}
+
+static int read_switch(const struct document *document, const struct value *map, const char *key,
+                       bool *out, struct error *err)
+{
+    const struct value *value = value_get(map, key);
+    if (!value || text_to_bool(value->text, out))
+        return 0;
+    return document_fail(document, value, err, "%s must be true or false", key);
+}
+
+/* As NVIDIA's plugin has it, every name is under nvidia.com/. */
+static int read_resource_name(const struct document *document, const struct value *value,
+                              const char *suffix, char *out, struct error *err)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+
+    if (need_scalar(document, value, "a resource's name", err) < 0)
+        return err->code;
+    const char *name = text_after(value->text, "nvidia.com/") ?: value->text;
+    bool is_valid = *name;
+    for (const char *c = name; *c; c++)
+        is_valid &= strchr(plain, *c) || (c > name && c[1] && strchr("-_.", *c));
+    if (!is_valid)
+        return document_fail(document, value, err,
+                             "\"%.80s\" is no resource name; use nvidia.com/ and then letters "
+                             "and digits, with - _ or . between them",
+                             value->text);
+    if (snprintf(out, RESOURCE_NAME_BYTES, "nvidia.com/%s%s", name, suffix) >= RESOURCE_NAME_BYTES)
+        return document_fail(document, value, err,
+                             "the name \"%.80s%s\" is over the limit of %d characters with its "
+                             "nvidia.com/; shorten it",
+                             name, suffix, RESOURCE_NAME_BYTES - 1);
+    return 0;
+}
+
+static int read_naming(const struct document *document, const char *path, bool is_for_mig,
+                       struct rules *rules, struct error *err)
+{
+    const struct value *list = keys_get(document, path);
+    for (size_t i = 0; list && i < list->count; i++) {
+        const struct value *pattern = value_get(list->items[i], "pattern");
+        if (rules->naming_count == RULES_MAX)
+            return document_fail(document, list->items[i], err,
+                                 "more patterns than the limit of %d", RULES_MAX);
+        struct naming_rule *rule = rules_add_naming(rules);
+        rule->is_for_mig = is_for_mig;
+        rule->line = pattern->line;
+        if (!*pattern->text || strlen(pattern->text) >= sizeof(rule->pattern))
+            return document_fail(document, pattern, err,
+                                 "pattern must be 1 to %zu characters, such as \"*V100*\"",
+                                 sizeof(rule->pattern) - 1);
+        TEXT_COPY(rule->pattern, pattern->text);
+        if (read_resource_name(document, value_get(list->items[i], "name"), "", rule->name, err) <
+            0)
+            return err->code;
+    }
+    return 0;
+}
+
+int config_file_replicas(const struct document *document, const struct value *value,
+                         const char *key, unsigned least, unsigned *out, struct error *err)
+{
+    const size_t most = DEVICE_LIST_MAX_BYTES / DEVICE_LEAST_BYTES;
+    uint64_t count = UINT64_MAX;
+    bool is_digits = *value->text && !value->text[strspn(value->text, "0123456789")];
+    text_to_uint(value->text, UINT64_MAX, &count);
+    if (!is_digits || count < least)
+        return document_fail(document, value, err,
+                             "%s is \"%.40s\"; use a whole number, %u or more, or remove the "
+                             "sharing to offer whole GPUs",
+                             key, value->text, least);
+    if (count > most)
+        return document_fail(document, value, err,
+                             "%s is %.40s, so the devices of even one GPU would pass the "
+                             "kubelet's limit of %zu bytes for a list; use fewer",
+                             key, value->text, DEVICE_LIST_MAX_BYTES);
+    *out = count;
+    return 0;
+}
+
+static int read_devices(const struct document *document, const struct value *value,
+                        struct sharing_rule *rule, struct error *err)
+{
+    uint64_t count;
+    if (!value || strcasecmp(value->text, "all") == 0)
+        return 0;
+    if (value->kind == VALUE_LIST && value->count > 0)
+        return read_items(document, value, "devices", &rule->devices, err);
+    if (!text_to_uint(value->text, UINT16_MAX, &count) || count == 0)
+        return document_fail(document, value, err,
+                             "devices must be all, a count above 0, or a list such as [0, 2]");
+    rule->first_count = count;
+    return 0;
+}
+
+static int read_sharing(const struct document *document, struct rules *rules, struct error *err)
+{
+    const struct value *slicing = keys_get(document, "sharing.timeSlicing");
+    const struct value *list = value_get(slicing, "resources");
+    bool renames = false;
+    if (!slicing || slicing->count == 0)
+        return 0;
+    if (!list || list->count == 0)
+        return document_fail(document, slicing, err,
+                             "sharing.timeSlicing has no resources; add one with a name and "
+                             "replicas, or remove it to offer whole GPUs");
+    if (list->count > RULES_MAX)
+        return document_fail(document, list, err, "more shared resources than the limit of %d",
+                             RULES_MAX);
+    if (read_switch(document, slicing, "renameByDefault", &renames, err) < 0 ||
+        read_switch(document, slicing, "failRequestsGreaterThanOne", &rules->allows_only_one, err) <
+            0)
+        return err->code;
+
+    for (size_t i = 0; i < list->count; i++) {
+        const struct value *entry = list->items[i], *name = value_get(entry, "name");
+        const struct value *rename = value_get(entry, "rename");
+        struct sharing_rule *rule = rules_add_sharing(rules);
+        rename = rename && (*rename->text || rename->kind != VALUE_SCALAR) ? rename : NULL;
+        rule->line = entry->line;
+        if (read_resource_name(document, name, "", rule->name, err) < 0 ||
+            read_resource_name(document, rename ?: name, renames && !rename ? ".shared" : "",
+                               rule->rename, err) < 0 ||
+            config_file_replicas(document, value_get(entry, "replicas"), "replicas", 2,
+                                 &rule->replicas, err) < 0 ||
+            read_devices(document, value_get(entry, "devices"), rule, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+int config_file_apply(const struct document *document, struct settings *settings, struct error *err)
+{
+    const struct value *version = keys_get(document, "version");
+    if (version && strcasecmp(version->text, "v1") != 0 &&
+        (*version->text || version->kind != VALUE_SCALAR))
+        return document_fail(document, version, err,
+                             "version is \"%.40s\", and only v1 is known; write \"version: v1\"",
+                             version->text);
+    if (keys_get(document, "apiVersion") && keys_get(document, "data"))
+        return document_fail(document, document->root, err,
+                             "this is a whole ConfigMap; give the file that is under its \"data\"");
+    if (keys_check(document, &settings->notices, err) < 0)
+        return err->code;
+
+    for (const struct setting *setting = setting_table; setting->flag; setting++) {
+        struct setting_key key = setting_key(setting);
+        const struct value *value = keys_get(document, key.text);
+        if (value && config_file_set(document, value, key.text, setting->flag, settings, err) < 0)
+            return err->code;
+    }
+    return read_naming(document, "resources.gpus", false, &settings->rules, err)
+               ?: read_naming(document, "resources.mig", true, &settings->rules, err)
+               ?: read_sharing(document, &settings->rules, err);
+}

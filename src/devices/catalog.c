@@ -1,0 +1,253 @@
+#include "devices/catalog.h"
+
+#include "devices/selector.h"
+
+#include <errno.h>
+
+struct build {
+    struct catalog *catalog;
+    const struct settings *settings;
+    const struct node *node;
+    uint64_t naming_used;
+    unsigned shared_counts[RULES_MAX + 1];
+    struct offer all; /* Every unit, under no name yet. */
+};
+
+/* ---- Which units there are ---- */
+
+static int check_single_layout(const struct build *build, uint64_t in_mig, uint64_t whole,
+                               struct error *err)
+{
+    const struct gpu *gpus = build->node->gpus;
+    const struct unit *units = build->all.units;
+    if (in_mig && whole)
+        return error_set(
+            err, -EINVAL,
+            "MIG strategy single needs every GPU in one mode, but GPU %d has MIG on and "
+            "GPU %d has it off; use mixed, or exclude one kind",
+            gpus[__builtin_ctzll(in_mig)].index, gpus[__builtin_ctzll(whole)].index);
+    for (size_t i = 1; in_mig && i < build->all.count; i++) {
+        if (!text_equal(units[i].mig.profile, units[0].mig.profile))
+            return error_set(
+                err, -EINVAL,
+                "MIG strategy single needs one profile, but device %s is %s and device %s "
+                "is %s; use mixed, or make them alike",
+                units[0].index, units[0].mig.profile, units[i].index, units[i].mig.profile);
+    }
+    return 0;
+}
+
+static void note_partition_size(const struct build *build)
+{
+    const char *wanted = build->settings->gke_partition_size;
+    if (*wanted && build->all.count > 0 && strcasecmp(wanted, build->all.units[0].mig.profile) != 0)
+        text_list_add(&build->catalog->mismatches,
+                      "GPUPartitionSize is %s, but the MIG devices are %s", wanted,
+                      build->all.units[0].mig.profile);
+}
+
+static int collect_units(struct build *build, uint64_t gpus, struct error *err)
+{
+    const struct node *node = build->node;
+    bool uses_mig = build->settings->mig_strategy != MIG_NONE;
+    uint64_t in_mig = 0, whole = 0;
+    FOR_EACH_BIT(i, gpus) {
+        if (node->gpus[i].read_at_ms)
+            *(node->gpus[i].mig.is_enabled ? &in_mig : &whole) |= BIT(i);
+    }
+    if (*build->settings->gke_partition_size && whole)
+        return error_set(err, -EAGAIN, "GPUPartitionSize is %s, but GPU %d is not in MIG mode yet",
+                         build->settings->gke_partition_size,
+                         node->gpus[__builtin_ctzll(whole)].index);
+
+    struct gpu_order order = node_order(node);
+    for (unsigned i = 0; i < order.count; i++) {
+        unsigned position = order.at[i];
+        const struct gpu *gpu = &node->gpus[position];
+        /* One that has never answered is most likely in the same mode as the others. */
+        if (!(gpus & BIT(position)) || (uses_mig && in_mig && !gpu->read_at_ms))
+            continue;
+
+        bool is_split = uses_mig && (in_mig & BIT(position));
+        for (unsigned j = 0; j < (is_split ? gpu->mig.count : 1); j++) {
+            struct unit unit = unit_of(node, position, is_split ? &gpu->mig.devices[j] : NULL);
+            offer_add(&build->all, &unit);
+        }
+        if (is_split && gpu->mig.count == 0)
+            text_list_add(&build->catalog->mismatches,
+                          "GPU %d is in MIG mode and has no instance, so it gives no device",
+                          gpu->index);
+        if (!is_split && gpu->mig.is_enabled)
+            text_list_add(&build->catalog->mismatches,
+                          "GPU %d is in MIG mode and is offered whole; set the MIG "
+                          "strategy to single or mixed",
+                          gpu->index);
+    }
+    note_partition_size(build);
+    return build->settings->mig_strategy == MIG_SINGLE
+               ? check_single_layout(build, in_mig, whole, err)
+               : 0;
+}
+
+/* ---- What each is called ---- */
+
+static void choose_name(struct build *build, const struct unit *unit,
+                        char name[RESOURCE_NAME_BYTES])
+{
+    const struct rules *rules = &build->settings->rules;
+    const char *subject =
+        unit->is_mig ? unit->mig.profile : build->node->gpus[unit->gpu].identity.name;
+    for (unsigned i = 0; i < rules->naming_count; i++) {
+        if (rules->naming[i].is_for_mig == unit->is_mig &&
+            pattern_matches(rules->naming[i].pattern, subject)) {
+            build->naming_used |= BIT(i);
+            text_copy(name, RESOURCE_NAME_BYTES, rules->naming[i].name);
+            return;
+        }
+    }
+    if (unit->is_mig && build->settings->mig_strategy == MIG_MIXED)
+        text_format(name, RESOURCE_NAME_BYTES, "nvidia.com/mig-%s", unit->mig.profile);
+    else
+        text_copy(name, RESOURCE_NAME_BYTES, DEFAULT_RESOURCE);
+    for (char *plus = name; (plus = strchr(plus, '+'));)
+        *plus = '.';
+}
+
+static const struct sharing_rule *choose_sharing(struct build *build, const struct unit *unit,
+                                                 const char *name)
+{
+    const struct rules *rules = &build->settings->rules;
+    for (unsigned i = 0; i < rules->sharing_count; i++) {
+        const struct sharing_rule *rule = &rules->sharing[i];
+        bool is_picked = rule->devices.count == 0 &&
+                         (!rule->first_count || build->shared_counts[i] < rule->first_count);
+        for (size_t j = 0; j < rule->devices.count; j++)
+            is_picked |= selector_picks_unit(rule->devices.items[j], build->node, unit);
+        if (is_picked && text_equal(rule->name, name)) {
+            build->shared_counts[i]++;
+            return rule;
+        }
+    }
+    return NULL;
+}
+
+static int place_unit(struct build *build, struct unit unit, struct error *err)
+{
+    struct catalog *catalog = build->catalog;
+    bool is_gke = build->settings->profile == PROFILE_GKE;
+    char name[RESOURCE_NAME_BYTES];
+
+    /* The kubelet has checkpointed the IDs of the plugin that we replace. */
+    if (is_gke && unit.minor < 0)
+        return error_set(
+            err, -EINVAL,
+            "GKE's device IDs need minor numbers, and GPU %s has none; use the nvidia profile",
+            unit.index);
+    if (is_gke)
+        TEXT_FORMAT(unit.id, "nvidia%d", unit.minor);
+    if (is_gke && unit.is_mig)
+        TEXT_APPEND(unit.id, "/gi%u", unit.mig.gpu_instance);
+
+    choose_name(build, &unit, name);
+    const struct sharing_rule *sharing = choose_sharing(build, &unit, name);
+    if (sharing) {
+        unit.replicas = sharing->replicas;
+        TEXT_COPY(name, sharing->rename);
+    }
+
+    struct offer *offer = catalog->offers;
+    while (offer < catalog->offers + catalog->count && !text_equal(offer->resource, name))
+        offer++;
+    if (offer == catalog->offers + CATALOG_MAX_OFFERS)
+        return error_set(err, -EINVAL, "more resources than the limit of %d; use fewer names",
+                         CATALOG_MAX_OFFERS);
+    if (offer == catalog->offers + catalog->count) {
+        *offer =
+            (struct offer){"", is_gke ? "/vgpu" : "::", build->settings->rules.allows_only_one};
+        TEXT_COPY(offer->resource, name);
+        catalog->count++;
+    }
+    /* Minor numbers are handed out anew at each boot, so a missing GPU's may be another's by now.
+     */
+    for (size_t i = 0; i < offer->count; i++) {
+        if (text_equal(offer->units[i].id, unit.id)) {
+            offer->units[i] =
+                build->node->gpus[offer->units[i].gpu].is_listed ? offer->units[i] : unit;
+            return 0;
+        }
+    }
+    offer_add(offer, &unit);
+    return 0;
+}
+
+/* ---- What matched nothing ---- */
+
+static void note_idle_rules(const struct build *build)
+{
+    const struct rules *rules = &build->settings->rules;
+    struct text_list *notes = &build->catalog->mismatches;
+    FOR_EACH_BIT(i, low_bits(rules->naming_count) & ~build->naming_used)
+        text_list_add(notes, "the pattern \"%s\" on line %u matches no %s",
+                      rules->naming[i].pattern, rules->naming[i].line,
+                      rules->naming[i].is_for_mig ? "MIG profile" : "GPU's whole name");
+
+    for (unsigned i = 0; i < rules->sharing_count; i++) {
+        const struct sharing_rule *rule = &rules->sharing[i];
+        size_t noted = notes->count;
+        for (size_t j = 0; j < rule->devices.count; j++) {
+            bool picks = false;
+            for (size_t k = 0; k < build->all.count; k++)
+                picks |=
+                    selector_picks_unit(rule->devices.items[j], build->node, &build->all.units[k]);
+            if (!picks)
+                text_list_add(notes, "the device \"%s\" to be shared matches nothing",
+                              rule->devices.items[j]);
+        }
+        if (notes->count == noted && build->shared_counts[i] < MAX(rule->first_count, 1))
+            text_list_add(notes, "the sharing of %s matches %u devices", rule->name,
+                          build->shared_counts[i]);
+    }
+}
+
+static int check_sizes(const struct catalog *catalog, struct error *err)
+{
+    for (const struct offer *offer = catalog->offers; offer < catalog->offers + catalog->count;
+         offer++) {
+        if (offer_list_bytes(offer) > DEVICE_LIST_MAX_BYTES)
+            return error_set(
+                err, -E2BIG,
+                "the %zu devices of %s make a list of %zu bytes, and the kubelet's limit is "
+                "%zu; use fewer replicas",
+                offer_device_count(offer, false), offer->resource, offer_list_bytes(offer),
+                DEVICE_LIST_MAX_BYTES);
+    }
+    return 0;
+}
+
+int catalog_build(struct catalog *catalog, const struct settings *settings, const struct node *node,
+                  uint64_t gpus, struct error *err)
+{
+    struct build build = {catalog, settings, node};
+    AUTO_TEXT_LIST struct text_list idle = {0};
+    *catalog = (struct catalog){0};
+
+    gpus &= ~selectors_exclude(settings->exclude_gpus, node, &idle);
+    for (size_t i = 0; i < idle.count; i++)
+        text_list_add(&catalog->mismatches, "\"%s\", which is to be excluded, matches no GPU",
+                      idle.items[i]);
+
+    int r = collect_units(&build, gpus, err);
+    for (size_t i = 0; r == 0 && i < build.all.count; i++)
+        r = place_unit(&build, build.all.units[i], err);
+    if (r == 0)
+        note_idle_rules(&build);
+    offer_clear(&build.all);
+    return r ?: check_sizes(catalog, err);
+}
+
+void catalog_clear(struct catalog *catalog)
+{
+    while (catalog->count > 0)
+        offer_clear(&catalog->offers[--catalog->count]);
+    text_list_clear(&catalog->mismatches);
+}

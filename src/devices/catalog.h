@@ -1,0 +1,19 @@
+/* GPUs to resources and devices, by the settings. Pure. */
+#pragma once
+
+#include "config/settings.h"
+#include "devices/offer.h"
+
+enum { CATALOG_MAX_OFFERS = 32 };
+
+struct catalog {
+    size_t count;
+    struct offer offers[CATALOG_MAX_OFFERS];
+    struct text_list mismatches; /* Where the settings and the node do not meet. */
+};
+
+/* Of the GPUs in the mask `gpus`, and with every unit healthy. Call catalog_clear afterwards, even
+ * on failure. -E2BIG is a list past the kubelet's limit. */
+int catalog_build(struct catalog *catalog, const struct settings *settings, const struct node *node,
+                  uint64_t gpus, struct error *err);
+void catalog_clear(struct catalog *catalog);

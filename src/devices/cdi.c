@@ -1,0 +1,277 @@
+#include "devices/cdi.h"
+
+#include "base/json.h"
+#include "devices/driver_files.h"
+#include "devices/host.h"
+
+#include <errno.h>
+#include <glob.h>
+
+/* The lowest that allows a name to start with a digit, and a node to have a host path. */
+#define CDI_VERSION "0.5.0"
+
+static const struct extra_class {
+    const char *class, *device;
+    size_t switch_at; /* In struct settings. */
+    const char *nodes[2];
+    const char *mounts[2];
+} extra_classes[] = {
+    {"imex-channel", "0", offsetof(struct settings, wants_imex), {IMEX_CHANNEL_NODE}},
+    {"gdrcopy", "all", offsetof(struct settings, has_gdrcopy), {"/dev/gdrdrv"}},
+    {"gds",
+     "all",
+     offsetof(struct settings, has_gds),
+     {"/dev/nvidia-fs*"},
+     {"/run/udev", "/etc/cufile.json"}},
+    {"mofed",
+     "all",
+     offsetof(struct settings, has_mofed),
+     {"/dev/infiniband/uverbs*", "/dev/infiniband/rdma_cm"}},
+};
+
+static void add_extra_nodes(const struct extra_class *extra, const struct settings *settings,
+                            struct text_list *nodes)
+{
+    bool is_on = *(const bool *)((const char *)settings + extra->switch_at);
+    for (size_t i = 0; is_on && i < ARRAY_LEN(extra->nodes) && extra->nodes[i]; i++)
+        host_add_matching_nodes(settings, extra->nodes[i], nodes);
+}
+
+/* ---- Parts of a spec ---- */
+
+static void put_nodes(json_t *edits, const struct settings *settings, const struct text_list *paths)
+{
+    json_t *list = paths->count ? json_put_array(edits, "deviceNodes") : NULL;
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *on_host = host_join(settings->dev_root, paths->items[i]);
+        json_t *item = json_add_object(list);
+        json_put_text(item, "path", paths->items[i]);
+        json_put_text(item, "hostPath", on_host);
+    }
+}
+
+static void add_mount(json_t *edits, const struct settings *settings, const char *source,
+                      const char *target, bool is_read_only)
+{
+    AUTO_FREE char *on_host = host_join(settings->driver_root, source);
+    json_t *item =
+        json_add_object(json_object_get(edits, "mounts") ?: json_put_array(edits, "mounts"));
+    json_put_text(item, "hostPath", on_host);
+    json_put_text(item, "containerPath", target);
+    json_object_set_new(item, "options",
+                        json_pack("[sssss]", is_read_only ? "ro" : "noexec", "nosuid", "nodev",
+                                  "rbind", "rprivate"));
+}
+
+static json_t *new_spec(const char *class)
+{
+    return must(json_pack("{s:s, s:s+, s:[]}", "cdiVersion", CDI_VERSION, "kind", CDI_VENDOR "/",
+                          class, "devices"));
+}
+
+static json_t *add_device(json_t *spec, const char *name, const struct settings *settings,
+                          const struct text_list *nodes)
+{
+    json_t *device = json_add_object(json_object_get(spec, "devices"));
+    json_put_text(device, "name", name);
+    json_t *edits = json_put_object(device, "containerEdits");
+    put_nodes(edits, settings, nodes);
+    return edits;
+}
+
+static char *spec_path(const struct settings *settings, const char *class)
+{
+    return xasprintf("%s/" CDI_VENDOR "-%s.json", settings->cdi_dir, class);
+}
+
+static int write_spec(const struct settings *settings, const char *class, const json_t *spec,
+                      struct error *err)
+{
+    AUTO_FREE char *path = spec_path(settings, class);
+    AUTO_FREE char *text = must(json_dumps(spec, JSON_INDENT(1)));
+    if (file_make_dirs(settings->cdi_dir, 0755, err) < 0 ||
+        file_replace(path, text, 0644, false, err) < 0) {
+        TEXT_APPEND(err->text, "; CDI needs the host's /var/run/cdi, writable, at --cdi-dir");
+        return err->code;
+    }
+    return 0;
+}
+
+/* ---- The GPUs' spec ---- */
+
+static void add_render_nodes(const struct settings *settings, const struct gpu *gpu,
+                             struct text_list *nodes)
+{
+    AUTO_FREE char *pattern = xasprintf("%s/bus/pci/devices/%s/drm/[cr]*", settings->sys_root,
+                                        pci_text(gpu->identity.pci).text);
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        AUTO_FREE char *path = xasprintf("/dev/dri/%s", basename(found.gl_pathv[i]));
+        host_add_matching_nodes(settings, path, nodes);
+    }
+    globfree(&found);
+}
+
+/* Under both names, so that a running container can restart after a change of the ID strategy. */
+static int add_unit(json_t *spec, const struct settings *settings, const struct node *node,
+                    struct unit unit, struct error *err)
+{
+    const struct gpu *gpu = &node->gpus[unit.gpu];
+    AUTO_TEXT_LIST struct text_list nodes = {0};
+    if (host_add_unit_nodes(&unit, &nodes, err) < 0)
+        return err->code;
+    if (nodes.count == 0)
+        return error_set(
+            err, -ENOTSUP,
+            "GPU %s has no device node of its own, as on WSL, so CDI cannot give it; use "
+            "the envvar strategy",
+            unit.index);
+    if (!unit.is_mig)
+        add_render_nodes(settings, gpu, &nodes);
+    add_device(spec, unit.uuid, settings, &nodes);
+    add_device(spec, unit.index, settings, &nodes);
+    return 0;
+}
+
+static int add_gpus(json_t *spec, const struct settings *settings, const struct node *node,
+                    struct error *err)
+{
+    struct gpu_order order = node_order(node);
+    for (unsigned i = 0; i < order.count; i++) {
+        const struct gpu *gpu = &node->gpus[order.at[i]];
+        /* An excluded one stays, for a container that has it already. */
+        if (!gpu->is_listed || (gpu->identity.minor < 0 && (gpu->is_excluded || !gpu->read_at_ms)))
+            continue;
+        if (add_unit(spec, settings, node, unit_of(node, order.at[i], NULL), err) < 0)
+            return err->code;
+        for (unsigned j = 0; j < gpu->mig.count; j++) {
+            if (add_unit(spec, settings, node, unit_of(node, order.at[i], &gpu->mig.devices[j]),
+                         err) < 0 &&
+                settings->mig_strategy != MIG_NONE && !gpu->is_excluded)
+                return err->code;
+        }
+    }
+    return 0;
+}
+
+/* The loader has no need of it, but Triton and others look for libcuda with "ldconfig -p". A hook
+ * that is not there would fail every container, so the default one must be seen. */
+static void put_ldcache_hook(json_t *edits, const struct settings *settings)
+{
+    AUTO_TEXT_LIST struct text_list disabled = text_list_split(settings->cdi_disabled_hooks);
+    const char *path = settings->cdi_hook_path;
+    bool sees_host = !settings->driver_root[strspn(settings->driver_root, "/")];
+    bool is_there = sees_host ? host_has_file(settings, path) : settings->has_own_cdi_hook_path;
+    if (!*path || !is_there || text_list_has(&disabled, "all") ||
+        text_list_has(&disabled, "update-ldcache"))
+        return;
+
+    const char *program = basename(path);
+    json_t *args = must(
+        json_pack("[ss*s]", text_equal(program, "nvidia-ctk") ? "nvidia-ctk" : "nvidia-cdi-hook",
+                  text_equal(program, "nvidia-ctk") ? "hook" : NULL, "update-ldcache"));
+    for (const char *const *dir = container_library_dirs; *dir; dir++) {
+        json_array_append_new(args, json_string("--folder"));
+        json_array_append_new(args, json_string(*dir));
+    }
+    json_t *hook = json_add_object(json_put_array(edits, "hooks"));
+    json_put_text(hook, "hookName", "createContainer");
+    json_put_text(hook, "path", path);
+    json_object_set_new(hook, "args", args);
+}
+
+static int put_common_edits(json_t *spec, const struct settings *settings, const struct node *node,
+                            struct error *err)
+{
+    AUTO_TEXT_LIST struct text_list nodes = {0};
+    struct driver_files files;
+    json_t *edits = json_put_object(spec, "containerEdits");
+    /* So that NVIDIA's runtime, if it is there, adds no GPU that the image asks for. */
+    json_object_set_new(edits, "env", json_pack("[s]", "NVIDIA_VISIBLE_DEVICES=void"));
+    host_add_control_nodes(settings, &nodes);
+    put_nodes(edits, settings, &nodes);
+    put_ldcache_hook(edits, settings);
+
+    driver_files_find(&files, settings, node->driver.version);
+    for (size_t i = 0; i < files.sources.count; i++)
+        add_mount(edits, settings, files.sources.items[i], files.targets.items[i],
+                  i < files.read_only_count);
+    driver_files_clear(&files);
+
+    if (!files.has_libcuda)
+        return error_set(
+            err, -ENOENT,
+            "there is no libcuda.so.%s under %s, so containers would start with no usable GPU; "
+            "mount the host's driver root at --driver-root-ctr-path",
+            node->driver.version, host_seen_root(settings));
+    if (nodes.count == 0)
+        return error_set(
+            err, -ENOENT,
+            "/dev/nvidiactl is not visible, so containers would start with no usable GPU; "
+            "mount the host's /dev under --driver-root-ctr-path");
+    return 0;
+}
+
+static int write_extra_spec(struct cdi *cdi, const struct extra_class *extra,
+                            const struct settings *settings, struct error *err)
+{
+    AUTO_TEXT_LIST struct text_list nodes = {0};
+    add_extra_nodes(extra, settings, &nodes);
+    if (nodes.count == 0)
+        return 0;
+
+    AUTO_JSON json_t *spec = new_spec(extra->class);
+    json_t *edits = add_device(spec, extra->device, settings, &nodes);
+    for (size_t i = 0; i < ARRAY_LEN(extra->mounts) && extra->mounts[i]; i++) {
+        if (host_has_file(settings, extra->mounts[i]))
+            add_mount(edits, settings, extra->mounts[i], extra->mounts[i], true);
+    }
+    if (write_spec(settings, extra->class, spec, err) < 0)
+        return err->code;
+    text_list_add(&cdi->extras, CDI_VENDOR "/%s=%s", extra->class, extra->device);
+    return 0;
+}
+
+static char *describe_surroundings(const struct settings *settings, const struct node *node)
+{
+    AUTO_TEXT_LIST struct text_list things = {0};
+    text_list_add(&things, "%s", node->driver.version);
+    host_add_control_nodes(settings, &things);
+    driver_files_find_sockets(settings, &things);
+    for (size_t i = 0; i < ARRAY_LEN(extra_classes); i++)
+        add_extra_nodes(&extra_classes[i], settings, &things);
+    return text_list_join(&things, " ");
+}
+
+int cdi_sync(struct cdi *cdi, const struct settings *settings, const struct node *node,
+             bool has_changed, struct error *err)
+{
+    AUTO_FREE char *surroundings = describe_surroundings(settings, node);
+    AUTO_FREE char *path = spec_path(settings, "gpu");
+    if (!has_changed && cdi->written_for && text_equal(cdi->written_for, surroundings) &&
+        file_mark_equal(cdi->mark, file_mark(path)))
+        return 0;
+
+    AUTO_JSON json_t *spec = new_spec("gpu");
+    free(STEAL(cdi->written_for));
+    if (add_gpus(spec, settings, node, err) < 0 ||
+        put_common_edits(spec, settings, node, err) < 0 ||
+        write_spec(settings, "gpu", spec, err) < 0)
+        return err->code;
+    cdi->mark = file_mark(path);
+
+    text_list_clear(&cdi->extras);
+    for (size_t i = 0; i < ARRAY_LEN(extra_classes); i++) {
+        if (write_extra_spec(cdi, &extra_classes[i], settings, err) < 0)
+            return err->code;
+    }
+    cdi->written_for = STEAL(surroundings);
+    return 0;
+}
+
+void cdi_clear(struct cdi *cdi)
+{
+    text_list_clear(&cdi->extras);
+    free(STEAL(cdi->written_for));
+}

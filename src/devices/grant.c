@@ -1,0 +1,146 @@
+#include "devices/grant.h"
+
+#include "devices/cdi.h"
+#include "devices/host.h"
+
+#include <sys/random.h>
+
+#define DEVICE_LIST_DIR "/var/run/nvidia-container-devices"
+
+static void add_pair(struct text_list *list, const char *first, const char *second)
+{
+    text_list_add(list, "%s", first);
+    text_list_add(list, "%s", second);
+}
+
+static void add_nodes(struct grant *grant, const struct text_list *paths, const char *dev_root,
+                      const char *permissions)
+{
+    grant->node_permissions = permissions;
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *on_host = host_join(dev_root, paths->items[i]);
+        add_pair(&grant->nodes, paths->items[i], on_host);
+    }
+}
+
+static int add_units_nodes(const struct unit *const *units, size_t count, struct text_list *paths,
+                           struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (host_add_unit_nodes(units[i], paths, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+/* No NVIDIA runtime takes part: the kubelet's own means do it all. */
+static int fill_as_gke(struct grant *grant, const struct settings *settings,
+                       const struct unit *const *units, size_t count, struct error *err)
+{
+    static const char *const optional[] = {"/dev/nvidia-modeset", "/dev/nvidia-uvm-tools"};
+
+    AUTO_TEXT_LIST struct text_list paths = {0};
+    if (add_units_nodes(units, count, &paths, err) < 0)
+        return err->code;
+    add_pair(&paths, "/dev/nvidiactl", "/dev/nvidia-uvm");
+    for (size_t i = 0; i < ARRAY_LEN(optional); i++) {
+        if (host_has_node(settings, optional[i]))
+            text_list_add(&paths, "%s", optional[i]);
+    }
+    add_nodes(grant, &paths, settings->dev_root, "mrw");
+
+    grant->has_read_only_mounts = true;
+    add_pair(&grant->mounts, settings->gke_container_path, settings->gke_host_path);
+    add_pair(&grant->mounts, settings->gke_container_vulkan_path, settings->gke_host_vulkan_path);
+    return 0;
+}
+
+/* The key must differ from that of any other resource in the container, so it ends in a random
+ * UUID. */
+static void add_cdi_annotation(struct grant *grant, const char *prefix,
+                               const struct text_list *names)
+{
+    uint16_t bits[8] = {0};
+    (void)!getrandom(bits, sizeof(bits), GRND_NONBLOCK);
+    AUTO_FREE char *key = xasprintf("%snvidia-device-plugin_%04x%04x-%04x-4%03x-%04x-%04x%04x%04x",
+                                    prefix, bits[0], bits[1], bits[2], bits[3] & 0xFFF,
+                                    0x8000 | (bits[4] & 0x3FFF), bits[5], bits[6], bits[7]);
+    AUTO_FREE char *value = text_list_join(names, ",");
+    add_pair(&grant->annotations, key, value);
+}
+
+static void add_cdi(struct grant *grant, const struct settings *settings,
+                    const struct text_list *ids, const struct text_list *extras)
+{
+    for (size_t i = 0; i < ids->count; i++)
+        text_list_add(&grant->cdi_names, CDI_VENDOR "/gpu=%s", ids->items[i]);
+    for (size_t i = 0; i < extras->count; i++)
+        text_list_add(&grant->cdi_names, "%s", extras->items[i]);
+    if ((settings->list_strategies & BIT(LIST_CDI_ANNOTATIONS)) && grant->cdi_names.count > 0)
+        add_cdi_annotation(grant, settings->cdi_annotation_prefix, &grant->cdi_names);
+    if (!(settings->list_strategies & BIT(LIST_CDI_CRI)))
+        text_list_clear(&grant->cdi_names);
+}
+
+static void add_device_list(struct grant *grant, const struct settings *settings,
+                            const struct text_list *ids, bool has_imex)
+{
+    bool uses_mounts = settings->list_strategies & BIT(LIST_VOLUME_MOUNTS);
+    AUTO_FREE char *list = text_list_join(ids, ",");
+    add_pair(&grant->envs, "NVIDIA_VISIBLE_DEVICES", uses_mounts ? DEVICE_LIST_DIR : list);
+    if (has_imex && (settings->list_strategies & BIT(LIST_ENVVAR)))
+        add_pair(&grant->envs, "NVIDIA_IMEX_CHANNELS", "0");
+
+    for (size_t i = 0; uses_mounts && i < ids->count; i++) {
+        AUTO_FREE char *path = xasprintf(DEVICE_LIST_DIR "/%s", ids->items[i]);
+        add_pair(&grant->mounts, path, "/dev/null");
+    }
+    if (has_imex && uses_mounts)
+        add_pair(&grant->mounts, DEVICE_LIST_DIR "/imex/0", "/dev/null");
+}
+
+int grant_fill(struct grant *grant, const struct settings *settings,
+               const struct text_list *cdi_extras, const struct unit *const *units, size_t count,
+               struct error *err)
+{
+    if (settings->profile == PROFILE_GKE)
+        return fill_as_gke(grant, settings, units, count, err);
+
+    AUTO_TEXT_LIST struct text_list ids = {0};
+    for (size_t i = 0; i < count; i++)
+        text_list_add(&ids, "%s",
+                      settings->id_strategy == ID_INDEX ? units[i]->index : units[i]->uuid);
+    if (settings->has_gdrcopy)
+        add_pair(&grant->envs, "NVIDIA_GDRCOPY", "enabled");
+    if (settings->has_gds)
+        add_pair(&grant->envs, "NVIDIA_GDS", "enabled");
+    if (settings->has_mofed)
+        add_pair(&grant->envs, "NVIDIA_MOFED", "enabled");
+    if (settings->list_strategies & LIST_CDI_MASK)
+        add_cdi(grant, settings, &ids, cdi_extras);
+    if (!(settings->list_strategies & ~LIST_CDI_MASK))
+        return 0;
+
+    bool has_imex = settings->wants_imex && host_has_node(settings, IMEX_CHANNEL_NODE);
+    add_device_list(grant, settings, &ids, has_imex);
+    if (!settings->passes_device_specs)
+        return 0;
+
+    AUTO_TEXT_LIST struct text_list paths = {0};
+    host_add_control_nodes(settings, &paths);
+    if (add_units_nodes(units, count, &paths, err) < 0)
+        return err->code;
+    if (has_imex)
+        text_list_add(&paths, IMEX_CHANNEL_NODE);
+    add_nodes(grant, &paths, settings->dev_root, "rw");
+    return 0;
+}
+
+void grant_clear(struct grant *grant)
+{
+    text_list_clear(&grant->envs);
+    text_list_clear(&grant->annotations);
+    text_list_clear(&grant->mounts);
+    text_list_clear(&grant->nodes);
+    text_list_clear(&grant->cdi_names);
+}

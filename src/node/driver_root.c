@@ -1,0 +1,20 @@
+#include "node/driver_root.h"
+
+#include <stddef.h>
+
+/* Debian's usual names are absolute links, which lead out of a root that is
+ * mounted elsewhere, hence nvidia/current. GKE's root has lib64 at its top. */
+const char *const driver_library_dirs[] = {
+    "usr/lib64",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "usr/lib/x86_64-linux-gnu/nvidia/current",
+    "usr/lib/aarch64-linux-gnu/nvidia/current",
+    "lib64",
+    "lib/x86_64-linux-gnu",
+    "lib/aarch64-linux-gnu",
+    "usr/lib/wsl/lib",
+    "usr/lib",
+    ".",
+    NULL,
+};
