@@ -13,6 +13,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 pytest.register_assert_rewrite("harness")
 
 from harness.agent import Agent  # noqa: E402
+from harness.config import ConfigMap  # noqa: E402
 from harness.kubelet import Kubelet  # noqa: E402
 from harness.node import Node  # noqa: E402
 from harness.processes import is_running  # noqa: E402
@@ -78,6 +79,15 @@ def make_node(workdir):
 def node(make_node):
     """Four V100 on PCIe."""
     return make_node()
+
+
+@pytest.fixture
+def config(workdir):
+    """config(CONTENT): a ConfigMap, whose str() is the file. CONTENT is text, or data for JSON."""
+    def mount(content, key="config.yaml"):
+        return ConfigMap(Path(tempfile.mkdtemp(prefix="config-", dir=workdir)), key, content)
+
+    return mount
 
 
 @pytest.fixture

@@ -71,6 +71,9 @@ class Agent:
         code = self.wait_for_exit()
         assert code == (-signal.SIGKILL if signal_number == signal.SIGKILL else 0)
 
+    def hang_up(self):
+        os.kill(self.pid, signal.SIGHUP)
+
     def kill(self):
         self.stop(signal.SIGKILL)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import h2.config
 import h2.connection
 import h2.events
+import h2.settings
 
 from .kubelet import SERVICE
 from .wait import PATIENCE_S
@@ -46,6 +47,11 @@ class RawClient(contextlib.AbstractContextManager):
     def __exit__(self, *exception):
         self._socket.close()
 
+    def widen_windows(self, size):
+        """From now on a large reply is held back by the socket, not by flow control."""
+        self._h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: size})
+        self._h2.increment_flow_control_window(size)
+
     def send(self, method, body, authority="localhost", headers=(), chunk=16384, end=True):
         """Sends a request, in DATA frames of `chunk` bytes, and returns its reply so far."""
         stream = self._h2.get_next_available_stream_id()
@@ -72,6 +78,11 @@ class RawClient(contextlib.AbstractContextManager):
         while not reply.ended:
             self._receive()
         return reply
+
+    def read_body(self, reply, length):
+        while len(reply.body) < length:
+            self._receive()
+        return reply.body
 
     def _flush(self):
         self._socket.sendall(self._h2.data_to_send())

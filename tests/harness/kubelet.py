@@ -205,6 +205,18 @@ def environment(grant):
     return {entry.key: entry.value for entry in grant.envs}
 
 
+def device_nodes(grant):
+    """{path in the container: path on the host}"""
+    nodes = {device.container_path: device.host_path for device in grant.devices}
+    assert len(nodes) == len(grant.devices), "a device node is listed twice"
+    return nodes
+
+
+def mounts(grant):
+    """{path in the container: (path on the host, whether it is read-only)}"""
+    return {mount.container_path: (mount.host_path, mount.read_only) for mount in grant.mounts}
+
+
 def refusal(call, *args):
     """Returns the status number and the message with which call(*args) must fail."""
     try:

@@ -9,6 +9,9 @@ from .wait import PATIENCE_S, wait_until
 # NVML's return codes.
 NOT_SUPPORTED, GPU_IS_LOST, RESET_REQUIRED, UNKNOWN = 3, 15, 16, 999
 
+CONTROL_NODES = {
+    "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"}
+
 
 def gpusim(*args):
     result = subprocess.run(
@@ -64,6 +67,38 @@ class Node:
 
     def numa_file(self, index):
         return self.flags["sys_root"] / "bus/pci/devices" / self.bus_ids[index] / "numa_node"
+
+    def add_file(self, path):
+        """Puts an empty file, which may stand for a device node, under the driver root."""
+        file = self.driver_root / path.lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+    def remove_file(self, path):
+        (self.driver_root / path.lstrip("/")).unlink(missing_ok=True)
+
+    def partition(self, index, *profiles):
+        """Turns MIG on and makes these instances. Returns their UUIDs."""
+        self.sim("mig", index, "on")
+        return [self.add_instance(index, profile) for profile in profiles]
+
+    def add_instance(self, index, profile, *options):
+        return self.sim("mig", index, "create", profile, *options).strip()
+
+    def instances(self, index):
+        """{UUID: its slot, profile, gi and ci}"""
+        return {instance["uuid"]: instance for instance in self.state()["gpus"][index]["mig"]}
+
+    def mig_device_nodes(self, index, uuid):
+        """What a container needs of one MIG device: its GPU's node and two capabilities."""
+        minor, instance = self.state()["gpus"][index]["minor"], self.instances(index)[uuid]
+        table = (self.flags["proc_root"] / "driver/nvidia-caps/mig-minors").read_text()
+        caps = dict(map(str.split, table.splitlines()))
+        parent = f"gpu{minor}/gi{instance['gi']}"
+        return {
+            f"/dev/nvidia{minor}",
+            "/dev/nvidia-caps/nvidia-cap" + caps[f"{parent}/access"],
+            "/dev/nvidia-caps/nvidia-cap" + caps[f"{parent}/ci{instance['ci']}/access"]}
 
     def nvlinks(self):
         """{(a, b): the links that GPU a says it has to GPU b}, for every two GPUs."""
