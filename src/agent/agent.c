@@ -26,7 +26,7 @@ struct agent {
     struct timer upkeep, lock_retry;
     struct error failure; /* Why the loop was stopped; its code is 0 for a signal. */
 
-    int lock_fd;
+    int lock_fd, observer_fd;
     struct monitor *monitor;
     struct http *http;
     struct control *control; /* This and the next are only for the holder of the lock. */
@@ -38,12 +38,18 @@ static void take_snapshot(struct snapshot *out, void *context)
 {
     const struct agent *agent = context;
     monitor_snapshot(agent->monitor, out);
-    /* Standing by counts as ready, or a rollout would wait for us to stop the old agent. */
-    if (agent->serving)
+    if (agent->serving) {
         serving_describe(agent->serving, out);
-    else if (out->is_ready)
+    } else if (!agent->settings->observes && lock_is_an_observers(agent->settings->state_dir)) {
+        out->is_ready = false;
+        TEXT_FORMAT(out->state,
+                    "no GPU is on offer: an agent in observe mode holds the lock in %s; stop it",
+                    agent->settings->state_dir);
+    } else if (out->is_ready) {
+        /* This counts as ready, or a rollout would never stop the old agent. */
         TEXT_FORMAT(out->state, "standing by: another agent holds the lock in %s",
                     agent->settings->state_dir);
+    }
 }
 
 static json_t *on_control_request(const json_t *request, void *context, struct error *err)
@@ -122,7 +128,9 @@ static void try_to_take_over(void *context)
     if (agent->lock_fd >= 0 && !lock_try(agent->lock_fd)) {
         if (!was_waiting) {
             log_info("waiting for the lock", "dir", agent->settings->state_dir, "next",
-                     "take over when the agent that holds it exits");
+                     lock_is_an_observers(agent->settings->state_dir)
+                         ? "stop the agent in observe mode that holds it"
+                         : "take over when the agent that holds it exits");
             timer_every(&agent->lock_retry, LOCK_RETRY_MS);
             monitor_start(agent->monitor, MONITOR_STANDBY);
         }
@@ -131,6 +139,8 @@ static void try_to_take_over(void *context)
     if (was_waiting)
         log_info("took over the lock");
     timer_stop(&agent->lock_retry);
+    if (agent->settings->observes)
+        agent->observer_fd = lock_mark_observer(agent->settings->state_dir);
     agent->serving = serving_new(agent->base, agent->settings, &agent->monitor->health);
     monitor_start(agent->monitor, MONITOR_OWNER);
     on_upkeep(agent);
@@ -188,6 +198,7 @@ static void agent_clear(struct agent *agent)
     control_free(agent->control);
     http_free(agent->http);
     monitor_free(agent->monitor);
+    close_at(&agent->observer_fd);
     close_at(&agent->lock_fd); /* Last, so that our successor finds every socket free. */
 
     timer_clear(&agent->upkeep);
@@ -202,7 +213,7 @@ static void agent_clear(struct agent *agent)
 
 int agent_run(struct settings *settings, struct error *err)
 {
-    struct agent agent = {.settings = settings};
+    struct agent agent = {.settings = settings, .observer_fd = -1};
     log_init(settings->log_level);
     int r = agent_init(&agent, err);
     if (r == 0) {

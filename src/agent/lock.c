@@ -20,3 +20,23 @@ bool lock_try(int fd)
 {
     return flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
+
+static int open_observer_mark(const char *state_dir, int flags)
+{
+    AUTO_FREE char *path = xasprintf("%s/observer", state_dir);
+    return open(path, O_RDONLY | O_CLOEXEC | flags, 0600);
+}
+
+int lock_mark_observer(const char *state_dir)
+{
+    int fd = open_observer_mark(state_dir, O_CREAT);
+    if (fd >= 0)
+        flock(fd, LOCK_SH | LOCK_NB);
+    return fd;
+}
+
+bool lock_is_an_observers(const char *state_dir)
+{
+    AUTO_CLOSE int fd = open_observer_mark(state_dir, 0);
+    return fd >= 0 && !lock_try(fd);
+}

@@ -29,7 +29,7 @@ struct serving {
 
     bool is_current; /* The offers rest on the present settings, and on these two. */
     uint64_t layout_version, gpus;
-    bool has_updated;
+    bool has_updated, lacks_uvm;
     char problem[400];
     struct resource resources[CATALOG_MAX_OFFERS];
 };
@@ -63,20 +63,32 @@ static bool judge_units(struct offer *offer, const struct health *health)
 
 /* ---- The host's files ---- */
 
-static int sync_cdi(struct serving *serving, bool has_changed, struct error *err)
+static bool uses_cdi(const struct settings *settings)
 {
-    const struct settings *settings = serving->settings;
-    const struct node *node = serving->health->node;
+    return settings->list_strategies & LIST_CDI_MASK;
+}
+
+/* Fails unless a container would get a GPU that works. */
+static int prepare_host(struct cdi *cdi, const struct settings *settings, const struct node *node,
+                        bool has_changed, struct error *err)
+{
+    if (host_check_ready(settings, err) < 0)
+        return err->code;
     /* In the middle of an upgrade the old specs are the best there are. */
-    if (!(settings->list_strategies & LIST_CDI_MASK) || settings->observes ||
-        node->driver.state != DRIVER_READY)
+    if (!uses_cdi(settings) || settings->observes || node->driver.state != DRIVER_READY)
         return 0;
-    return cdi_sync(&serving->cdi, settings, node, has_changed, err);
+    return cdi_sync(cdi, settings, node, has_changed, err);
 }
 
 static int prepare_handover(void *context, struct error *err)
 {
-    return sync_cdi(context, false, err);
+    struct serving *serving = context;
+    return prepare_host(&serving->cdi, serving->settings, serving->health->node, false, err);
+}
+
+static bool lacks_uvm(const struct settings *settings)
+{
+    return uses_cdi(settings) && !host_has_node(settings, "/dev/nvidia-uvm");
 }
 
 /* ---- Offers ---- */
@@ -114,6 +126,22 @@ static void replace_offer(struct serving *serving, struct resource *resource, st
     }
 }
 
+/* The kubelet knows a pod's device only by its ID, and takes the same GPU under a new one for free.
+ */
+static void warn_of_new_ids(const struct offer *old, const struct offer *fresh)
+{
+    for (size_t i = 0; i < old->count; i++) {
+        for (size_t j = 0; j < fresh->count; j++) {
+            if (text_equal(old->units[i].uuid, fresh->units[j].uuid) &&
+                (!text_equal(old->resource, fresh->resource) ||
+                 !old->units[i].replicas != !fresh->units[j].replicas))
+                log_warn("device IDs changed", "gpu", old->units[i].uuid, "from", old->resource,
+                         "to", fresh->resource, "next",
+                         "a pod that has it keeps it, and new pods may be put beside that one");
+        }
+    }
+}
+
 /* Those that are gone are emptied first, so the new ones always find a place. */
 static void adopt(struct serving *serving, struct catalog *catalog)
 {
@@ -122,8 +150,10 @@ static void adopt(struct serving *serving, struct catalog *catalog)
         bool stays = false;
         empty.units = NULL;
         empty.count = 0;
-        for (size_t i = 0; i < catalog->count; i++)
+        for (size_t i = 0; i < catalog->count; i++) {
             stays |= text_equal(catalog->offers[i].resource, resource->offer.resource);
+            warn_of_new_ids(&resource->offer, &catalog->offers[i]);
+        }
         if (!stays && resource->offer.count > 0)
             replace_offer(serving, resource, &empty);
     }
@@ -169,12 +199,17 @@ static void rebuild(struct serving *serving)
     struct error err;
     int r = catalog_build(&catalog, serving->settings, serving->health->node, serving->gpus, &err);
     /* The specs come first, so that each name in a reply is on disk already. */
-    r = r ?: host_check_ready(serving->settings, &err) ?: sync_cdi(serving, true, &err);
+    r = r ?: prepare_host(&serving->cdi, serving->settings, serving->health->node, true, &err);
     if (r == 0)
         adopt(serving, &catalog);
     else
         keep_what_remains(serving);
 
+    serving->lacks_uvm = lacks_uvm(serving->settings);
+    if (serving->lacks_uvm)
+        text_list_add(&catalog.mismatches,
+                      "/dev/nvidia-uvm does not exist, so CUDA fails in containers that start "
+                      "now; run \"nvidia-modprobe -u -c 0\" on the host");
     AUTO_FREE char *mismatches = text_list_join(&catalog.mismatches, "; ");
     TEXT_COPY(serving->problem, r == 0 ? "" : err.text);
     health_report(serving->health, REASON_CANNOT_OFFER, serving->problem);
@@ -208,8 +243,16 @@ int serving_try(const struct serving *serving, const struct settings *settings, 
         return 0;
     int r = catalog_build(&catalog, settings, serving->health->node, serving->gpus, err);
     catalog_clear(&catalog);
-    /* GKE writes its file before it cuts the GPUs up, and the rest heals alone too. */
-    return r == -EAGAIN ? 0 : r;
+    if (r == -EAGAIN) /* GKE writes its file before it cuts the GPUs up. */
+        return 0;
+    if (r < 0 ||
+        *serving->problem) /* With nothing working to keep, the new settings may as well wait. */
+        return r;
+
+    struct cdi trial = {0};
+    r = prepare_host(&trial, settings, serving->health->node, true, err);
+    cdi_clear(&trial);
+    return r;
 }
 
 void serving_note_new_settings(struct serving *serving)
@@ -231,7 +274,8 @@ void serving_check(struct serving *serving)
     struct error err;
     dir_watch_renew(serving->watch);
     on_dir_change(serving);
-    if (serving->has_updated && (*serving->problem || sync_cdi(serving, false, &err) < 0))
+    if (serving->has_updated && (*serving->problem || prepare_handover(serving, &err) < 0 ||
+                                 serving->lacks_uvm != lacks_uvm(serving->settings)))
         serving->is_current = false;
 }
 

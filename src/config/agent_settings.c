@@ -61,6 +61,7 @@ static int read_gpu_config(struct settings *settings, struct error *err)
     if (r == 0)
         r = gke_config_apply(&document, settings, err);
     document_clear(&document);
+    settings->has_gpu_config = r != -ENOENT;
     return r == -ENOENT ? 0 : r; /* GKE leaves it out on a node with no sharing. */
 }
 
@@ -101,6 +102,11 @@ static int apply_gke_profile(struct settings *settings, struct error *err)
         derive(settings, "device-plugin-dir", "gke", "%s", settings->gke_plugin_dir);
     if (*settings->gke_partition_size)
         derive(settings, "mig-strategy", "GPUPartitionSize", "single");
+    if (*settings->gke_partition_size && settings->mig_strategy == MIG_NONE)
+        return refuse(
+            settings, "mig-strategy",
+            "GPUPartitionSize is set, and a GPU in MIG mode is of no use whole; leave this out",
+            err);
     return 0;
 }
 
@@ -150,7 +156,7 @@ static int check_handover(struct settings *settings, struct error *err)
     return 0;
 }
 
-static void note_idle_settings(struct settings *settings)
+static void add_notices(struct settings *settings)
 {
     for (const struct setting *setting = setting_table; setting->flag; setting++) {
         const struct given *given = setting_given(setting, settings);
@@ -159,6 +165,19 @@ static void note_idle_settings(struct settings *settings)
             text_list_add(&settings->notices, "%s: %s has no effect: %s", given->origin,
                           key ?: setting->flag, setting->no_effect);
     }
+    bool is_beyond_nvidia = settings->rules.naming_count > 0;
+    for (const struct sharing_rule *rule = settings->rules.sharing;
+         rule && rule < settings->rules.sharing + settings->rules.sharing_count; rule++) {
+        const char *suffix = text_after(rule->rename, rule->name);
+        is_beyond_nvidia |= rule->first_count || rule->devices.count || !suffix ||
+                            (*suffix && !text_equal(suffix, ".shared"));
+    }
+    if (is_beyond_nvidia)
+        text_list_add(
+            &settings->notices,
+            "%s: \"resources\", and sharing's \"rename\" and \"devices\", are in force here, "
+            "though NVIDIA's plugin ignores them; on a move from it, names or IDs will change",
+            settings->config_file);
     if (settings->passes_device_specs && !(settings->list_strategies & ~LIST_CDI_MASK))
         text_list_add(&settings->notices,
                       "%s: pass-device-specs has no effect: CDI gives the device nodes",
@@ -174,9 +193,12 @@ int settings_finish(struct settings *settings, struct error *err)
 
     derive(settings, "device-plugin-dir", "", "%s/device-plugins", settings->kubelet_dir);
     derive(settings, "kubelet-socket", "", "%s/kubelet.sock", settings->device_plugin_dir);
-    derive(settings, "dev-root", "", "%s", settings->driver_root);
+    if (!*settings->dev_root) /* Charts set it to nothing, meaning the default. */
+        setting_set(setting_named("dev-root"), settings, settings->driver_root,
+                    setting_given(setting_named("dev-root"), settings)->source,
+                    setting_given(setting_named("dev-root"), settings)->origin, err);
     settings->has_own_cdi_hook_path = is_set(settings, "nvidia-cdi-hook-path");
-    note_idle_settings(settings);
+    add_notices(settings);
     return check_handover(settings, err);
 }
 
@@ -187,6 +209,10 @@ int settings_reload(const struct settings *present, struct settings *fresh, stru
     if (settings_load(fresh, present->groups, present->args, err) < 0 ||
         settings_finish(fresh, err) < 0)
         return err->code;
+    if (present->has_gpu_config && !fresh->has_gpu_config && fresh->profile == PROFILE_GKE)
+        return error_set(err, -ENOENT,
+                         "%s is gone; put it back, or write {} there for no sharing and no MIG",
+                         fresh->gpu_config);
     if (fresh->profile != present->profile)
         return refuse(fresh, "profile",
                       "a new profile changes every device's ID; restart the agent for it", err);

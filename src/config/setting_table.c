@@ -219,6 +219,7 @@ const struct setting setting_table[] = {
     {IDLE("alsologtostderr", SETTING_BOOL, GROUP_AGENT, no_glog), GKE},
     {IDLE("stderrthreshold", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
     {IDLE("log_dir", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
+    {IDLE("log_backtrace_at", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
     {IDLE("vmodule", SETTING_TEXT, GROUP_AGENT, no_glog), GKE},
     {IDLE("v", SETTING_TEXT, GROUP_AGENT, no_glog), .key = ""},
     {NULL},

@@ -12,7 +12,8 @@ static int assign_from_variable(const struct setting *setting, struct settings *
                                 const char *name, struct error *err)
 {
     const char *text = name ? getenv(name) : NULL;
-    if (!text)
+    /* GKE's manifest fills its variables from a ConfigMap that may have nothing to say. */
+    if (!text || (!*text && setting->profile == ONLY_GKE))
         return 0;
     /* As in NVIDIA's plugin, a switch that is set to nothing is off. */
     if (setting_set(setting, settings, setting->type == SETTING_BOOL && !*text ? "false" : text,

@@ -67,6 +67,7 @@ struct settings {
     char *driver_root, *dev_root, *imex_channel_ids;
     char *cdi_dir, *cdi_annotation_prefix, *cdi_hook_path, *cdi_disabled_hooks;
 
+    bool has_gpu_config; /* That file exists. */
     char *gpu_config, *gke_plugin_dir, *gke_partition_size, *gke_critical_xids;
     char *gke_host_path, *gke_container_path, *gke_host_vulkan_path, *gke_container_vulkan_path;
 

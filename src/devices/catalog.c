@@ -91,8 +91,9 @@ static int collect_units(struct build *build, uint64_t gpus, struct error *err)
 
 /* ---- What each is called ---- */
 
-static void choose_name(struct build *build, const struct unit *unit,
-                        char name[RESOURCE_NAME_BYTES])
+/* Returns the naming rule that it used, as a mask. */
+static uint64_t choose_name(const struct build *build, const struct unit *unit,
+                            char name[RESOURCE_NAME_BYTES])
 {
     const struct rules *rules = &build->settings->rules;
     const char *subject =
@@ -100,9 +101,8 @@ static void choose_name(struct build *build, const struct unit *unit,
     for (unsigned i = 0; i < rules->naming_count; i++) {
         if (rules->naming[i].is_for_mig == unit->is_mig &&
             pattern_matches(rules->naming[i].pattern, subject)) {
-            build->naming_used |= BIT(i);
             text_copy(name, RESOURCE_NAME_BYTES, rules->naming[i].name);
-            return;
+            return BIT(i);
         }
     }
     if (unit->is_mig && build->settings->mig_strategy == MIG_MIXED)
@@ -111,6 +111,30 @@ static void choose_name(struct build *build, const struct unit *unit,
         text_copy(name, RESOURCE_NAME_BYTES, DEFAULT_RESOURCE);
     for (char *plus = name; (plus = strchr(plus, '+'));)
         *plus = '.';
+    return 0;
+}
+
+/* How many units of that name come before it. By bus address, and counting excluded GPUs too, so
+ * that neither a new order nor an exclusion moves the sharing to another GPU. */
+static unsigned rank_of(const struct build *build, const struct unit *unit, const char *name)
+{
+    const struct node *node = build->node;
+    struct short_text own = pci_text(node->gpus[unit->gpu].identity.pci);
+    unsigned rank = 0;
+    FOR_EACH_BIT(i, node->known) {
+        const struct gpu *gpu = &node->gpus[i];
+        bool is_split = build->settings->mig_strategy != MIG_NONE && gpu->mig.is_enabled;
+        int order = strcmp(pci_text(gpu->identity.pci).text, own.text)
+                        ?: gpu->index - node->gpus[unit->gpu].index;
+        for (unsigned j = 0; j < (is_split ? gpu->mig.count : 1); j++) {
+            struct unit other = unit_of(node, i, is_split ? &gpu->mig.devices[j] : NULL);
+            char other_name[RESOURCE_NAME_BYTES];
+            choose_name(build, &other, other_name);
+            rank += text_equal(other_name, name) &&
+                    (order < 0 || (order == 0 && other.mig.index < unit->mig.index));
+        }
+    }
+    return rank;
 }
 
 static const struct sharing_rule *choose_sharing(struct build *build, const struct unit *unit,
@@ -120,7 +144,7 @@ static const struct sharing_rule *choose_sharing(struct build *build, const stru
     for (unsigned i = 0; i < rules->sharing_count; i++) {
         const struct sharing_rule *rule = &rules->sharing[i];
         bool is_picked = rule->devices.count == 0 &&
-                         (!rule->first_count || build->shared_counts[i] < rule->first_count);
+                         (!rule->first_count || rank_of(build, unit, name) < rule->first_count);
         for (size_t j = 0; j < rule->devices.count; j++)
             is_picked |= selector_picks_unit(rule->devices.items[j], build->node, unit);
         if (is_picked && text_equal(rule->name, name)) {
@@ -148,7 +172,7 @@ static int place_unit(struct build *build, struct unit unit, struct error *err)
     if (is_gke && unit.is_mig)
         TEXT_APPEND(unit.id, "/gi%u", unit.mig.gpu_instance);
 
-    choose_name(build, &unit, name);
+    build->naming_used |= choose_name(build, &unit, name);
     const struct sharing_rule *sharing = choose_sharing(build, &unit, name);
     if (sharing) {
         unit.replicas = sharing->replicas;

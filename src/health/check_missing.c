@@ -34,6 +34,8 @@ static void add_unopened_slots(const struct node *node, struct evidence *evidenc
     }
     FOR_EACH_BIT(index, unopened) {
         const struct gpu_slot *slot = &node->slots[index];
+        if (!*slot->crashes_in && !slot->open_failure.kind && !*slot->pending.name)
+            continue; /* A new probe has yet to reach it. */
         TEXT_APPEND(evidence->text, "%sindex %d cannot be opened: ", *evidence->text ? "; " : "",
                     (int)index);
         if (*slot->crashes_in)
