@@ -175,6 +175,9 @@ static int take_scalar(struct builder *builder, const yaml_event_t *event, unsig
     static const char *const nulls[] = {"", "~", "null", NULL};
 
     const char *text = (const char *)event->data.scalar.value;
+    if (strlen(text) != event->data.scalar.length)
+        return document_fail(builder->document, &(struct value){.line = line}, err,
+                             "this value has a NUL character in it; remove that");
     bool is_null =
         event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && text_find(nulls, text) >= 0;
     struct value *value = new_value(builder->document, is_null ? VALUE_NULL : VALUE_SCALAR, line,

@@ -205,7 +205,7 @@ static int put_common_edits(json_t *spec, const struct settings *settings, const
             "there is no libcuda.so.%s under %s, so containers would start with no usable GPU; "
             "mount the host's driver root at --driver-root-ctr-path",
             node->driver.version, host_seen_root(settings));
-    if (nodes.count == 0)
+    if (!text_list_has(&nodes, "/dev/nvidiactl"))
         return error_set(
             err, -ENOENT,
             "/dev/nvidiactl is not visible, so containers would start with no usable GPU; "

@@ -33,13 +33,15 @@ static bool flush(struct transport *transport)
 
     /* A peer that does not read is not read from, which bounds what it can make us queue. */
     bool is_blocked = evbuffer_get_length(transport->unsent) > 0;
-    if (is_blocked != transport->is_blocked) {
-        event_del(is_blocked ? transport->readable : transport->writable);
+    if (is_blocked || transport->is_blocked) {
+        /* Both, because libevent passes over an event_add while that event is active. */
+        event_del(transport->readable);
+        event_del(transport->writable);
         event_add(is_blocked ? transport->writable : transport->readable, NULL);
         transport->is_blocked = is_blocked;
     }
-    return is_blocked || nghttp2_session_want_read(transport->session) ||
-           nghttp2_session_want_write(transport->session);
+    return !transport->is_ending && (is_blocked || nghttp2_session_want_read(transport->session) ||
+                                     nghttp2_session_want_write(transport->session));
 }
 
 static bool receive(struct transport *transport)
