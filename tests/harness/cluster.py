@@ -1,6 +1,7 @@
 """A real one-node Kubernetes, through tests/cluster/kube-sandbox."""
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -10,6 +11,8 @@ from .wait import wait_until
 KUBE_SANDBOX = ROOT / "tests/cluster/kube-sandbox"
 RESOURCE = "nvidia.com/gpu"
 PATIENCE_S = 120
+PRINT_VISIBLE_DEVICES = 'echo "$NVIDIA_VISIBLE_DEVICES"'
+END_OF_REPORT = "-- end of report --"
 
 
 def why_no_cluster():
@@ -45,40 +48,74 @@ class Cluster:
         __tracebackhide__ = True
         return wait_until(condition, what, timeout=PATIENCE_S, interval=0.5)
 
-    def wait_for_gpus(self, capacity, allocatable):
+    @property
+    def containerd_version(self):
+        runtime = self.get("node/sandbox")["status"]["nodeInfo"]["containerRuntimeVersion"]
+        return tuple(map(int, re.search(r"(\d+)\.(\d+)", runtime).groups()))
+
+    def wait_for_gpus(self, capacity, allocatable, resource=RESOURCE):
         def counts():
             status = self.get("node/sandbox")["status"]
-            return [int(status[key].get(RESOURCE, 0)) for key in ("capacity", "allocatable")]
+            return [int(status[key].get(resource, 0)) for key in ("capacity", "allocatable")]
 
         self.wait_until(
             lambda: counts() == [capacity, allocatable],
-            f"the node to show {capacity} GPUs, {allocatable} of them allocatable")
+            f"the node to show {capacity} of {resource}, {allocatable} of them allocatable")
 
-    def create_pod(self, name, gpus):
-        """A pod that prints the GPUs it was given, then holds them."""
+    def wait_until_nothing_is_offered(self):
+        def offered():
+            allocatable = self.get("node/sandbox")["status"]["allocatable"]
+            return any(int(count) for name, count in allocatable.items() if "nvidia.com/" in name)
+
+        self.wait_until(lambda: not offered(), "the node to show no allocatable GPU")
+
+    def create_pod(self, name, gpus, resource=RESOURCE, report=PRINT_VISIBLE_DEVICES, **container):
+        """A pod that runs the script `report`, then holds its GPUs. Keywords add to its spec."""
+        script = f"trap exit TERM; {report}; echo '{END_OF_REPORT}'; sleep inf & wait"
         container = {
             "name": "main",
             "image": "localhost/busybox:1",
-            "command": ["sh", "-c", 'echo "$NVIDIA_VISIBLE_DEVICES"; exec sleep inf'],
-            "resources": {"limits": {RESOURCE: gpus}},
+            "command": ["sh", "-c", script],
+            "resources": {"limits": {resource: gpus}},
+            **container,
         }
         self.kubectl("create", "--filename=-", stdin=json.dumps({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
-            "spec": {
-                "containers": [container], "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": 1},
+            "spec": {"containers": [container], "terminationGracePeriodSeconds": 1},
         }))
 
-    def gpus_seen_by(self, name):
-        """Waits for a pod to run, and returns the set of UUIDs that it printed."""
-        def is_running():
+    def container(self, name, restarts=0):
+        """Waits for a pod to run after so many restarts, and returns its container's ID."""
+        def running_container():
             status = self.get(f"pod/{name}")["status"]
             assert status["phase"] in ("Pending", "Running"), status
-            return status["phase"] == "Running"
+            for container in status.get("containerStatuses", []):
+                assert container["restartCount"] <= restarts, container
+                if container["restartCount"] == restarts and "running" in container["state"]:
+                    return container["containerID"]
+            return None
 
-        self.wait_until(is_running, f"pod {name} to run")
-        line = self.wait_until(lambda: self.kubectl("logs", name), f"pod {name} to print")
-        return set(line.strip().split(","))
+        return self.wait_until(running_container, f"pod {name} to run")
+
+    def report_of(self, name, restarts=0):
+        """Waits for a pod to run, and returns what its script printed."""
+        def finished_log():
+            log = self.kubectl("logs", name)
+            return END_OF_REPORT in log and log
+
+        self.container(name, restarts)
+        return self.wait_until(finished_log, f"pod {name} to print").partition(END_OF_REPORT)[0]
+
+    def gpus_seen_by(self, name):
+        return set(self.report_of(name).strip().split(","))
+
+    def run_in(self, name, script):
+        return self.kubectl("exec", name, "--", "sh", "-c", script)
+
+    def end_container(self, name, restarts=0):
+        """The kubelet then starts it again. Ending it from inside would end `kubectl exec` too."""
+        task = self.container(name, restarts).removeprefix("containerd://")
+        self.sandbox("exec", "ctr", "--namespace=k8s.io", "tasks", "kill", task)
 
     def run_pod(self, name, gpus):
         self.create_pod(name, gpus)

@@ -1,10 +1,21 @@
 """One cluster serves the whole tier, since starting it takes longer than most tests."""
+import contextlib
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness.cluster import Cluster, why_no_cluster
+from peer.nvidia import NvidiaPlugin, deselect_without_nvidia_plugin
+
+from .workload import build_image
+
+PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+CDI_DIR = "/var/run/cdi"
+
+
+def pytest_collection_modifyitems(config, items):
+    deselect_without_nvidia_plugin(config, items)
 
 
 @pytest.fixture(scope="session")
@@ -24,10 +35,33 @@ def cluster(shared_cluster):
     yield shared_cluster
     print(shared_cluster.kubectl("get", "events"))  # pytest shows this only if the test fails.
     shared_cluster.delete_pods()
+    shared_cluster.sandbox("exec", "sh", "-c", f"rm -f {CDI_DIR}/*.json")
+    shared_cluster.wait_until_nothing_is_offered()  # Or the next test may trust this one's counts.
+
+
+@pytest.fixture(scope="session")
+def cdi_workload(shared_cluster, tmp_path_factory):
+    if shared_cluster.containerd_version < (1, 7):
+        pytest.skip("CDI needs containerd 1.7 or later; `make test` provides it on Debian 12")
+    build_image(shared_cluster, tmp_path_factory.mktemp("rootfs"))
 
 
 @pytest.fixture
 def start_node_agent(cluster, start_agent):
     """As start_agent, but on the cluster's node, where the kubelet is at its standard path."""
     return lambda node, **options: start_agent(
-        node, launcher=cluster.launcher, kubelet_dir=None, poll_interval="500ms", **options)
+        node, launcher=cluster.launcher, kubelet_dir=None, cdi_dir=CDI_DIR, poll_interval="500ms",
+        driver_root=node.driver_root, **options)
+
+
+@pytest.fixture
+def start_nvidia_plugin(cluster):
+    with contextlib.ExitStack() as cleanup:
+        def start(node, **options):
+            plugin = cleanup.enter_context(NvidiaPlugin(
+                node, PLUGIN_DIR, CDI_DIR, launcher=cluster.launcher, driver_root=node.driver_root,
+                **options))
+            plugin.wait_until_registered()
+            return plugin
+
+        yield start
