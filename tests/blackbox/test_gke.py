@@ -152,3 +152,11 @@ def test_invalid_gpu_config_is_refused_with_the_likely_fix(gpu_config, content, 
     file = gpu_config(content)
     message = complaint("-gpu-config", file)
     assert re.search(rf"{re.escape(str(file))}:\d+:", message) and word in message
+
+
+def test_gpu_config_that_vanishes_changes_nothing(node, serve, gpu_config):
+    file = gpu_config(time_sharing(2))
+    agent, plugin = serve(node, gpu_config=file)
+    file.path.unlink()
+    agent.wait_for_finding("ConfigRejected")
+    assert set(plugin.devices) == set(vgpus(WHOLE, 2))

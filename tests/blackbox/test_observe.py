@@ -44,3 +44,11 @@ def test_what_the_observer_found_is_fenced_once_it_takes_over(node, start_agent,
     agent, plugin = serve(node)
     assert plugin.first_fenced == {node.uuids[1]}
     assert not agent.status()["observing"] and not agent.metrics().value("observing")
+
+
+def test_agent_behind_an_observers_lock_is_not_ready(node, start_agent):
+    start_agent(node, observe=True).wait_until_ready()
+    agent = start_agent(node)
+    agent.wait_for_log("driver ready")
+    status, body = agent.get("/readyz")
+    assert status == 503 and "observe mode" in body

@@ -2,7 +2,7 @@
 import pytest
 
 from harness import cdi
-from harness.config import GPU, replicas_of, time_slicing
+from harness.config import GPU, replicas_of, sharing, time_slicing
 
 
 @pytest.fixture
@@ -127,3 +127,28 @@ def test_setting_that_needs_a_restart_says_so_and_the_rest_is_applied(node, serv
     plugin.wait_for_devices(*replicas_of(node.uuids, 2))
     assert any("observe" in line and "restart" in line for line in agent.log.splitlines())
     assert not agent.status()["observing"]
+
+
+@pytest.mark.parametrize("change", [
+    {"flags": {"plugin": {"deviceListStrategy": "cdi-cri"}}},
+    {"imex": {"channelIDs": [0], "required": True}}], ids=["cdi-unwritable", "imex-missing"])
+def test_change_that_the_host_cannot_serve_is_rejected(node, serve, config, change):
+    file = config({})
+    agent, plugin = serve(node, config_file=file, cdi_dir=node.kmsg / "no-directory")
+    file.swap(change)
+    agent.wait_for_finding("ConfigRejected")
+    assert plugin.visible_devices(node.uuids[:1]) == node.uuids[0]
+
+
+def test_count_of_shared_gpus_does_not_move_when_one_is_excluded(node, serve, config):
+    first_shared = sharing({"name": GPU, "replicas": 2, "devices": 1})
+    file = config(first_shared)
+    _, plugin = serve(node, config_file=file)
+    file.swap({**first_shared, "gpuwarden": {"excludeGpus": [0]}})
+    plugin.wait_for_devices(*node.uuids[1:])
+
+
+def test_change_of_a_gpus_ids_is_warned_of(node, serve, file):
+    agent, _ = serve(node, config_file=file)
+    file.swap({"version": "v1"})
+    agent.wait_for_log("device IDs changed", gpu=node.uuids[0])

@@ -27,13 +27,11 @@ NVIDIA_SETTINGS = [
     ("gdrcopy-enabled", "GDRCOPY_ENABLED", "flags.gdrcopyEnabled", "true"),
     ("gds-enabled", "GDS_ENABLED", "flags.gdsEnabled", "true"),
     ("mofed-enabled", "MOFED_ENABLED", "flags.mofedEnabled", "true"),
-    ("mps-root", "MPS_ROOT", "flags.mpsRoot", "/run/nvidia/mps"),
     ("device-discovery-strategy", "DEVICE_DISCOVERY_STRATEGY", "flags.deviceDiscoveryStrategy",
      "nvml"),
     ("imex-channel-ids", "IMEX_CHANNEL_IDS", "imex.channelIDs", "0"),
     ("imex-required", "IMEX_REQUIRED", "imex.required", "true"),
     ("kubelet-socket", "KUBELET_SOCKET", None, "/e/kubelet.sock"),
-    ("cdi-feature-flags", "CDI_FEATURE_FLAGS", None, "disable-nvsandboxutils"),
     ("cdi-disable-hooks", "CDI_DISABLE_HOOKS", None, "all"),
 ]
 
@@ -53,7 +51,7 @@ def effective(name, *args, env=None):
 def test_every_name_of_an_nvidia_setting_sets_it(config, flags, variables, key, text):
     name = flags.split()[0]
     value, _ = effective(name, f"--{name}={text}")
-    assert text in str(value).lower() and value != settings().get(name, {}).get("value")
+    assert text in str(value).lower() and value != effective(name)[0]
     for flag in flags.split():
         assert effective(name, f"--{flag}={text}") == (value, "flag")
     for variable in variables.split():
@@ -133,6 +131,12 @@ def test_settings_without_effect_are_named_at_start_and_by_check(node, serve, co
         assert re.search(name, str(logged), re.I) and re.search(name, str(checked), re.I)
 
 
+@pytest.mark.parametrize("variable", ["MPS_ROOT", "CDI_FEATURE_FLAGS"])
+def test_variable_without_effect_is_named(variable):
+    (notice,) = check(env={variable: "something"})["notices"]
+    assert variable in notice
+
+
 @pytest.mark.parametrize("flag, words", [
     ("--device-list-strategy=", ["device-list-strategy"]),
     ("--device-list-strategy=envar", ["envar", "envvar"]),
@@ -173,3 +177,8 @@ def test_check_shows_people_each_value_and_its_source(config):
 def test_settings_page_names_every_setting():
     page = (ROOT / "docs/settings.md").read_text()
     assert [name for name in settings() if not re.search(rf"-{name}(?![\w-])", page)] == []
+
+
+def test_empty_dev_root_is_the_driver_root():
+    rows = settings(env={"NVIDIA_DRIVER_ROOT": "/run/nvidia/driver", "NVIDIA_DEV_ROOT": ""})
+    assert rows["dev-root"]["value"] == "/run/nvidia/driver"
