@@ -104,7 +104,6 @@ const char *nvmlErrorString(nvmlReturn_t);
     X(nvmlDeviceGetArchitecture, nvmlDevice_t, nvmlDeviceArchitecture_t *) \
     X(nvmlDeviceGetCudaComputeCapability, nvmlDevice_t, int *, int *) \
     X(nvmlDeviceGetMemoryAffinity, nvmlDevice_t, unsigned, unsigned long *, nvmlAffinityScope_t) \
-    X(nvmlDeviceGetNumaNodeId, nvmlDevice_t, unsigned *) \
     X(nvmlDeviceIsMigDeviceHandle, nvmlDevice_t, unsigned *) \
     X(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, nvmlDevice_t, nvmlDevice_t *) \
     X(nvmlDeviceGetGpuInstanceProfileInfo, nvmlDevice_t, unsigned, nvmlGpuInstanceProfileInfo_t *) \

@@ -5,6 +5,7 @@
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
 typedef struct nvmlGpuInstance_st *nvmlGpuInstance_t;
+typedef struct nvmlGpmSample_st *nvmlGpmSample_t;
 
 typedef enum {
     NVML_SUCCESS = 0,
@@ -47,6 +48,8 @@ typedef enum {
 typedef enum { NVML_VOLATILE_ECC = 0, NVML_AGGREGATE_ECC = 1 } nvmlEccCounterType_t;
 
 typedef enum { NVML_MEMORY_LOCATION_DRAM = 2, NVML_MEMORY_LOCATION_SRAM = 7 } nvmlMemoryLocation_t;
+
+typedef enum { NVML_CLOCK_SM = 1, NVML_CLOCK_MEM = 2 } nvmlClockType_t;
 
 typedef enum { NVML_TEMPERATURE_GPU = 0 } nvmlTemperatureSensors_t;
 
@@ -99,6 +102,8 @@ typedef enum {
 #define NVML_FI_DEV_MEMORY_TEMP 82
 #define NVML_FI_DEV_NVLINK_LINK_COUNT 91
 #define NVML_FI_DEV_PCIE_REPLAY_COUNTER 94
+#define NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX 138
+#define NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX 139
 #define NVML_FI_DEV_REMAPPED_COR 142
 #define NVML_FI_DEV_REMAPPED_UNC 143
 #define NVML_FI_DEV_REMAPPED_PENDING 144
@@ -114,6 +119,13 @@ typedef enum {
 
 #define NVML_NVLINK_STATE_INACTIVE 0
 #define NVML_DEVICE_MIG_ENABLE 1
+#define NVML_GPM_SUPPORT_VERSION 1
+#define NVML_GPM_METRICS_GET_VERSION 1
+#define NVML_GPM_METRIC_GRAPHICS_UTIL 1
+#define NVML_GPM_METRIC_ANY_TENSOR_UTIL 5
+#define NVML_GPM_METRIC_DRAM_BW_UTIL 10
+#define NVML_GPM_METRIC_PCIE_TX_PER_SEC 20
+#define NVML_GPM_METRIC_PCIE_RX_PER_SEC 21
 #define NVML_GPU_INSTANCE_PROFILE_COUNT 0x11
 
 typedef struct {
@@ -256,6 +268,82 @@ typedef struct {
     char name[96];
 } nvmlGpuInstanceProfileInfo_v2_t;
 
+typedef struct {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+} nvmlProcessInfo_v1_t;
+
+typedef struct {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+    unsigned gpuInstanceId;
+    unsigned computeInstanceId;
+} nvmlProcessInfo_v2_t;
+
+typedef struct {
+    unsigned pid;
+    unsigned long long timeStamp;
+    unsigned smUtil;
+    unsigned memUtil;
+    unsigned encUtil;
+    unsigned decUtil;
+} nvmlProcessUtilizationSample_t;
+
+typedef struct {
+    unsigned version;
+    unsigned isSupportedDevice;
+} nvmlGpmSupport_t;
+
+/* NVIDIA's last member is a nameless struct of three strings. */
+struct nvmlGpmNames {
+    char *shortName;
+    char *longName;
+    char *unit;
+};
+
+typedef struct {
+    unsigned metricId;
+    nvmlReturn_t nvmlReturn;
+    double value;
+    struct nvmlGpmNames metricInfo;
+} nvmlGpmMetric_t;
+
+/* The array grows with each release. A driver touches only its first numMetrics. */
+typedef struct {
+    unsigned version;
+    unsigned numMetrics;
+    nvmlGpmSample_t sample1;
+    nvmlGpmSample_t sample2;
+    nvmlGpmMetric_t metrics[333];
+} nvmlGpmMetricsGet_t;
+
+typedef enum { NVML_GRID_LICENSE_FEATURE_CODE_UNKNOWN = 0 } nvmlGridLicenseFeatureCode_t;
+
+typedef struct {
+    unsigned year;
+    unsigned short month;
+    unsigned short day;
+    unsigned short hour;
+    unsigned short min;
+    unsigned short sec;
+    unsigned char status;
+} nvmlGridLicenseExpiry_t;
+
+typedef struct {
+    nvmlGridLicenseFeatureCode_t featureCode;
+    unsigned featureState;
+    char licenseInfo[128];
+    char productName[128];
+    unsigned featureEnabled;
+    nvmlGridLicenseExpiry_t licenseExpiry;
+} nvmlGridLicensableFeature_t;
+
+typedef struct {
+    int isGridLicenseSupported;
+    unsigned licensableFeaturesCount;
+    nvmlGridLicensableFeature_t gridLicensableFeatures[3];
+} nvmlGridLicensableFeatures_t;
+
 /* A versioned struct opens with its size and, in the top byte, its version. */
 #define NVML_VERSION_OF(type, version) ((unsigned)sizeof(type) | ((version) << 24U))
 #define nvmlMemory_v2 NVML_VERSION_OF(nvmlMemory_v2_t, 2U)
@@ -319,6 +407,36 @@ typedef struct {
     X(nvmlGpuInstanceGetInfo, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t *) \
     X(nvmlDeviceGetGpuInstanceProfileInfoV, nvmlDevice_t, unsigned, \
       nvmlGpuInstanceProfileInfo_v2_t *) \
+    X(nvmlDeviceGetComputeRunningProcesses, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v1_t *) \
+    X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetGraphicsRunningProcesses, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v1_t *) \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetMPSComputeRunningProcesses, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v1_t *) \
+    X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDevice_t, unsigned *, \
+      nvmlProcessInfo_v2_t *) \
+    X(nvmlDeviceGetProcessUtilization, nvmlDevice_t, nvmlProcessUtilizationSample_t *, unsigned *, \
+      unsigned long long) \
+    X(nvmlDeviceGetNumaNodeId, nvmlDevice_t, unsigned *) \
+    X(nvmlDeviceGetClockInfo, nvmlDevice_t, nvmlClockType_t, unsigned *) \
+    X(nvmlDeviceGetTotalEnergyConsumption, nvmlDevice_t, unsigned long long *) \
+    X(nvmlDeviceGetEncoderUtilization, nvmlDevice_t, unsigned *, unsigned *) \
+    X(nvmlDeviceGetDecoderUtilization, nvmlDevice_t, unsigned *, unsigned *) \
+    X(nvmlDeviceGetGridLicensableFeatures_v4, nvmlDevice_t, nvmlGridLicensableFeatures_t *) \
+    X(nvmlGpmQueryDeviceSupport, nvmlDevice_t, nvmlGpmSupport_t *) \
+    X(nvmlGpmSampleAlloc, nvmlGpmSample_t *) \
+    X(nvmlGpmSampleGet, nvmlDevice_t, nvmlGpmSample_t) \
+    X(nvmlGpmMetricsGet, nvmlGpmMetricsGet_t *) \
     X(nvmlDeviceGetSupportedEventTypes, nvmlDevice_t, unsigned long long *) \
     X(nvmlDeviceRegisterEvents, nvmlDevice_t, unsigned long long, nvmlEventSet_t) \
     X(nvmlEventSetCreate, nvmlEventSet_t *) \
