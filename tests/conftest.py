@@ -13,9 +13,11 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 pytest.register_assert_rewrite("harness")
 
 from harness.agent import Agent  # noqa: E402
+from harness.cli import OWN_PATHS  # noqa: E402
 from harness.config import ConfigMap  # noqa: E402
 from harness.kubelet import Kubelet  # noqa: E402
 from harness.node import Node  # noqa: E402
+from harness.pods import Pods  # noqa: E402
 from harness.processes import is_running  # noqa: E402
 
 
@@ -66,6 +68,13 @@ def workdir():
         yield Path(path)
 
 
+@pytest.fixture(autouse=True)
+def own_paths(workdir, monkeypatch):
+    """No agent or command may learn of the pods of the machine that runs the tests."""
+    monkeypatch.setitem(OWN_PATHS, "GPUWARDEN_LOG_ROOT", workdir / "log")
+    monkeypatch.setitem(OWN_PATHS, "GPUWARDEN_KUBELET_DIR", workdir / "kubelet")
+
+
 @pytest.fixture
 def make_node(workdir):
     """make_node(NAME, edit=None): a simulated node; edit(description) changes it first."""
@@ -95,6 +104,13 @@ def kubelet(workdir):
     """The stand-in, listening where start_agent's agents look for it."""
     with Kubelet(workdir / "kubelet/device-plugins") as kubelet:
         yield kubelet
+
+
+@pytest.fixture
+def pods(workdir):
+    """The pod list and the pods' logs, where start_agent's agents look for them."""
+    with Pods(workdir / "kubelet", workdir / "log") as pods:
+        yield pods
 
 
 @pytest.fixture

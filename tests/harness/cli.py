@@ -11,6 +11,9 @@ from .wait import PATIENCE_S, wait_until
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 
+# Filled in for each test, with paths in its own directory for defaults that name the host's.
+OWN_PATHS = {}
+
 
 def clean_environment(extra=None):
     """Nothing of the caller's may steer the product, least of all to a real cluster."""
@@ -18,7 +21,7 @@ def clean_environment(extra=None):
         "PATH": os.environ["PATH"],
         "TERM": "xterm",
         "UBSAN_OPTIONS": "print_stacktrace=1",
-        **{name: str(value) for name, value in (extra or {}).items()},
+        **{name: str(value) for name, value in {**OWN_PATHS, **(extra or {})}.items()},
     }
 
 

@@ -6,6 +6,7 @@ from google.protobuf import descriptor_pb2, message_factory
 Field = descriptor_pb2.FieldDescriptorProto
 SCALARS = {
     "string": Field.TYPE_STRING,
+    "bytes": Field.TYPE_BYTES,
     "bool": Field.TYPE_BOOL,
     "int32": Field.TYPE_INT32,
     "int64": Field.TYPE_INT64,
@@ -51,4 +52,15 @@ v1beta1 = describe(
         "1 envs []MapEntry", "2 mounts []Mount", "3 devices []DeviceSpec",
         "4 annotations []MapEntry", "5 cdi_devices []CdiDevice"],
     AllocateResponse=["1 containers []Grant"],
+)
+
+# Names are bytes, which are the same on the wire, so that a test can send invalid UTF-8.
+v1 = describe(
+    "v1",
+    Devices=["1 resource_name string", "2 device_ids []string"],
+    Claim=["2 claim_name string"],
+    Container=[
+        "1 name bytes", "2 devices []Devices", "3 cpu_ids []int64", "5 dynamic_resources []Claim"],
+    Pod=["1 name bytes", "2 namespace bytes", "3 containers []Container"],
+    PodList=["1 pods []Pod"],
 )
