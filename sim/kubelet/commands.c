@@ -114,6 +114,27 @@ static int run_admit(struct invocation *run)
     return 0;
 }
 
+static int run_assign(struct invocation *run)
+{
+    struct session *session = run->session;
+    AUTO_STRINGS struct strings ids = {0};
+
+    for (char **id = run->args + 1; *id; id++)
+        strings_add(&ids, *id);
+    return kubelet_assign(&session->kubelet, session->plugin, run->args[0], &ids, &run->err);
+}
+
+static int run_cgroup(struct invocation *run)
+{
+    const struct pod *pod = kubelet_pod(&run->session->kubelet, run->args[0], &run->err);
+    if (!pod)
+        return run->err.code;
+
+    AUTO_FREE char *cgroup = pod_cgroup(pod);
+    strings_add(&run->answer, cgroup);
+    return 0;
+}
+
 static int run_release(struct invocation *run)
 {
     return kubelet_release(&run->session->kubelet, run->args[0], &run->err);
@@ -214,6 +235,9 @@ static const struct command {
      "Wait for that health. Gives since_us, the Unix time of the list that brought it."},
     {"admit", "POD SIZE", 2, 2, run_admit,
      "GetPreferredAllocation, then Allocate. Gives device=ID for each, then the pod's variables."},
+    {"assign", "POD ID...", 2, MAX_WORDS - 2, run_assign,
+     "Start a pod that holds these devices, without a word to the plugin."},
+    {"cgroup", "POD", 1, 1, run_cgroup, "Gives what /proc/PID/cgroup says of the pod's processes."},
     {"release", "POD", 1, 1, run_release, "End a pod, and free its devices."},
     {"allocate", "ID...", 1, MAX_WORDS - 2, run_allocate,
      "Allocate these devices, whatever their health, for no pod. Gives the variables."},

@@ -9,8 +9,11 @@ static const json_t *look_up(const json_t *value, const char *path)
     AUTO_FREE char *keys = xstrdup(path);
     char *rest = NULL;
 
-    for (char *key = strtok_r(keys, ".", &rest); key; key = strtok_r(NULL, ".", &rest))
-        value = json_object_get(value, key);
+    for (char *key = strtok_r(keys, ".", &rest); key; key = strtok_r(NULL, ".", &rest)) {
+        uint64_t index;
+        bool is_index = json_is_array(value) && text_to_uint(key, SIZE_MAX, &index);
+        value = is_index ? json_array_get(value, index) : json_object_get(value, key);
+    }
     return value;
 }
 
@@ -39,8 +42,9 @@ int main(int argc, char **argv)
 {
     if (argc < 3) {
         fputs("Usage: json-table ROWS COLUMN... <FILE\n\n"
-              "Each argument is a path of keys, such as readings.power_watts. ROWS names an array\n"
-              "or one object (\".\" is the whole). A value that is absent prints as \"-\".\n",
+              "Each argument is a path of keys, such as readings.power_watts or gpus.0.tenants.\n"
+              "ROWS names an array or one object (\".\" is the whole). A value that is absent\n"
+              "prints as \"-\".\n",
               stderr);
         return 2;
     }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "podresources.pb-c.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -57,6 +58,12 @@ static void on_register(struct grpc_call *call, const void *message, void *conte
     plugin_connect(plugin, path, call);
 }
 
+static void on_list_pods(struct grpc_call *call, UNUSED const void *message, void *context)
+{
+    const struct kubelet *kubelet = context;
+    pod_reply_list(call, kubelet->pods, KUBELET_MAX_PODS);
+}
+
 static int remove_sockets(const char *path, struct error *err)
 {
     DIR *dir = opendir(path);
@@ -80,6 +87,8 @@ static void stop_serving(struct kubelet *kubelet)
         plugin_disconnect(&kubelet->plugins[i]);
     if (kubelet->server)
         grpc_server_free(STEAL(kubelet->server));
+    if (kubelet->pod_resources_server)
+        grpc_server_free(STEAL(kubelet->pod_resources_server));
 }
 
 int kubelet_restart(struct kubelet *kubelet, struct error *err)
@@ -88,10 +97,17 @@ int kubelet_restart(struct kubelet *kubelet, struct error *err)
         {"/v1beta1.Registration/Register", &v1beta1__register_request__descriptor, on_register},
         {NULL},
     };
+    static const struct grpc_method pod_methods[] = {
+        {"/v1.PodResourcesLister/List", &v1__list_pod_resources_request__descriptor, on_list_pods},
+        {NULL},
+    };
     AUTO_FREE char *path = xasprintf("%s/kubelet.sock", kubelet->plugin_dir);
+    AUTO_FREE char *pod_path = xasprintf("%s/kubelet.sock", kubelet->pod_resources_dir);
 
     stop_serving(kubelet);
-    if (remove_sockets(kubelet->plugin_dir, err) < 0)
+    if (remove_sockets(kubelet->plugin_dir, err) < 0 ||
+        grpc_server_new(kubelet->base, pod_path, pod_methods, kubelet,
+                        &kubelet->pod_resources_server, err) < 0)
         return err->code;
     return grpc_server_new(kubelet->base, path, methods, kubelet, &kubelet->server, err);
 }
@@ -102,13 +118,22 @@ int kubelet_init(struct kubelet *kubelet, struct event_base *base, const char *k
     *kubelet = (struct kubelet){
         .base = base,
         .plugin_dir = xasprintf("%s/device-plugins", kubelet_dir),
+        .pod_resources_dir = xasprintf("%s/pod-resources", kubelet_dir),
+        .log_root = xasprintf("%s/log", kubelet_dir),
     };
     /* Starting deletes every socket here, which would cut a real kubelet off from its plugins. */
     if (file_exists("%s/kubelet_internal_checkpoint", kubelet->plugin_dir))
         return error_set(err, -EEXIST, "%s belongs to a real kubelet; use a new directory",
                          kubelet_dir);
-    if (file_make_dirs(kubelet->plugin_dir, 0750, err) < 0)
-        return err->code;
+
+    AUTO_FREE char *pod_logs = xasprintf("%s/pods", kubelet->log_root);
+    AUTO_FREE char *container_logs = xasprintf("%s/containers", kubelet->log_root);
+    const char *dirs[] = {kubelet->plugin_dir, kubelet->pod_resources_dir, pod_logs,
+                          container_logs};
+    for (size_t i = 0; i < ARRAY_LEN(dirs); i++) {
+        if (file_make_dirs(dirs[i], 0750, err) < 0)
+            return err->code;
+    }
     return kubelet_restart(kubelet, err);
 }
 
@@ -116,8 +141,10 @@ void kubelet_clear(struct kubelet *kubelet)
 {
     stop_serving(kubelet);
     for (size_t i = 0; i < KUBELET_MAX_PODS; i++)
-        strings_clear(&kubelet->pods[i].ids);
+        pod_end(&kubelet->pods[i], kubelet->log_root);
     free(STEAL(kubelet->plugin_dir));
+    free(STEAL(kubelet->pod_resources_dir));
+    free(STEAL(kubelet->log_root));
 }
 
 static struct pod *find_pod(struct kubelet *kubelet, const char *name)
@@ -127,6 +154,35 @@ static struct pod *find_pod(struct kubelet *kubelet, const char *name)
             return &kubelet->pods[i];
     }
     return NULL;
+}
+
+struct pod *kubelet_pod(struct kubelet *kubelet, const char *name, struct error *err)
+{
+    struct pod *pod = find_pod(kubelet, name);
+    if (!pod)
+        error_set(err, -ENOENT, "no pod is named %s", name);
+    return pod;
+}
+
+int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const char *name,
+                   const struct strings *ids, struct error *err)
+{
+    struct pod *pod = find_pod(kubelet, "");
+
+    if (!pod_name_is_valid(name))
+        return error_set(err, -EINVAL, "pod %s: use up to 63 of a-z, 0-9, - and .", name);
+    if (!pod || find_pod(kubelet, name))
+        return error_set(err, -EINVAL, "pod %s: the name is taken, or the node is full", name);
+
+    TEXT_COPY(pod->name, name);
+    pod->plugin = plugin;
+    for (size_t i = 0; i < ids->count; i++)
+        strings_add(&pod->ids, ids->items[i]);
+    if (pod_start(pod, kubelet->log_root, err) < 0) {
+        pod_end(pod, kubelet->log_root);
+        return err->code;
+    }
+    return 0;
 }
 
 static bool is_held(const struct kubelet *kubelet, const struct plugin *plugin, const char *id)
@@ -164,12 +220,8 @@ const struct pod *kubelet_admit(struct kubelet *kubelet, struct plugin *plugin, 
 {
     AUTO_STRINGS struct strings available = {0};
     AUTO_STRINGS struct strings preferred = {0};
-    struct pod *pod = find_pod(kubelet, "");
+    AUTO_STRINGS struct strings chosen = {0};
 
-    if (!pod || strlen(name) >= sizeof(pod->name) || find_pod(kubelet, name)) {
-        error_set(err, -EINVAL, "pod %s: the name is taken or too long, or the node is full", name);
-        return NULL;
-    }
     kubelet_list_free(kubelet, plugin, &available);
     if (available.count < size) {
         error_set(err, -ENOSPC, "requested %u, available %zu", size, available.count);
@@ -180,24 +232,20 @@ const struct pod *kubelet_admit(struct kubelet *kubelet, struct plugin *plugin, 
         return NULL;
 
     /* The preference is advice: unknown IDs are dropped, and a short list is made up. */
-    top_up(&pod->ids, size, &preferred, &available);
-    top_up(&pod->ids, size, &available, &available);
-    if (plugin_allocate(plugin, &pod->ids, timeout_ms, variables, err) < 0) {
-        strings_clear(&pod->ids);
+    top_up(&chosen, size, &preferred, &available);
+    top_up(&chosen, size, &available, &available);
+    if (plugin_allocate(plugin, &chosen, timeout_ms, variables, err) < 0 ||
+        kubelet_assign(kubelet, plugin, name, &chosen, err) < 0)
         return NULL;
-    }
-    TEXT_COPY(pod->name, name);
-    pod->plugin = plugin;
-    return pod;
+    return find_pod(kubelet, name);
 }
 
 int kubelet_release(struct kubelet *kubelet, const char *name, struct error *err)
 {
-    struct pod *pod = find_pod(kubelet, name);
+    struct pod *pod = kubelet_pod(kubelet, name, err);
     if (!pod)
-        return error_set(err, -ENOENT, "no pod is named %s", name);
+        return err->code;
 
-    strings_clear(&pod->ids);
-    *pod = (struct pod){0};
+    pod_end(pod, kubelet->log_root);
     return 0;
 }

@@ -1,20 +1,14 @@
 /* The kubelet's device manager: takes registrations, and keeps track of which pod has what. */
 #pragma once
 
-#include "plugin.h"
+#include "pod.h"
 
-enum { KUBELET_MAX_PLUGINS = 16, KUBELET_MAX_PODS = 256 };
-
-struct pod {
-    char name[64]; /* Empty for a free slot. */
-    const struct plugin *plugin;
-    struct strings ids;
-};
+enum { KUBELET_MAX_PLUGINS = 16, KUBELET_MAX_PODS = 1024 };
 
 struct kubelet {
     struct event_base *base;
-    char *plugin_dir;
-    struct grpc_server *server;
+    char *plugin_dir, *pod_resources_dir, *log_root;
+    struct grpc_server *server, *pod_resources_server;
     struct plugin plugins[KUBELET_MAX_PLUGINS];
     size_t plugin_count;
     struct pod pods[KUBELET_MAX_PODS];
@@ -38,4 +32,11 @@ void kubelet_list_free(const struct kubelet *kubelet, const struct plugin *plugi
 const struct pod *kubelet_admit(struct kubelet *kubelet, struct plugin *plugin, const char *name,
                                 unsigned size, int64_t timeout_ms, struct strings *variables,
                                 struct error *err);
+
+/* Starts a pod that holds these devices, without a word to the plugin. */
+int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const char *name,
+                   const struct strings *ids, struct error *err);
+
+/* NULL, with `err` set, if there is none. */
+struct pod *kubelet_pod(struct kubelet *kubelet, const char *name, struct error *err);
 int kubelet_release(struct kubelet *kubelet, const char *name, struct error *err);

@@ -17,6 +17,7 @@ static void print_usage(FILE *out)
 {
     fputs("Usage: kubelet-standin KUBELET-DIR\n\n"
           "Plays the kubelet for device plugins, at KUBELET-DIR/device-plugins/kubelet.sock.\n"
+          "Lists its pods at KUBELET-DIR/pod-resources/kubelet.sock, and under KUBELET-DIR/log.\n"
           "Prints \"ok\" once it listens. Then it reads one command a line, until its input ends,\n"
           "and answers each with one line that starts with \"ok\" or \"error\".\n\n",
           out);

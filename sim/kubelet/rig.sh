@@ -2,7 +2,7 @@
 # The agent and the kubelet stand-in in a private directory, for the demo, the benchmarks and the
 # hardware suite. Needs bash 5, coreutils and awk, and a caller that has `set -euo pipefail`.
 
-rig_dir='' agent_pid='' kubelet_pid='' bounded_pid='' reply=''
+rig_dir='' agent_pid='' kubelet_pid='' bounded_pid='' owned_pids='' reply=''
 
 die() {
     echo "${0##*/}: $*" >&2
@@ -26,15 +26,19 @@ rig_open() {
     PATH=$rig_dir/bin:$PATH
 
     # Nothing inherited may point this agent at a real kubelet or cluster.
-    unset "${!GPUWARDEN_@}" NODE_NAME KUBECONFIG
+    unset "${!GPUWARDEN_@}" NODE_NAME KUBECONFIG KUBERNETES_SERVICE_HOST
     export GPUWARDEN_KUBELET_DIR=$rig_dir/kubelet GPUWARDEN_STATE_DIR=$rig_dir/state
-    export GPUWARDEN_METRICS_ADDRESS=127.0.0.1:0
+    export GPUWARDEN_METRICS_ADDRESS=127.0.0.1:0 GPUWARDEN_LOG_ROOT=$rig_dir/kubelet/log
 }
 
 rig_close() {
-    local status=$?
+    local status=$? pid
     trap '' INT TERM HUP PIPE
     [[ -z $bounded_pid ]] || stop_process "$bounded_pid" || true
+    # Only those that still run: the pid of one that has ended may be another's by now.
+    for pid in $(jobs -pr); do
+        [[ " $owned_pids " != *" $pid "* ]] || stop_process "$pid" || true
+    done
     agent_stop || status=$((status ? status : 1))
     kubelet_stop || status=$((status ? status : 1))
     if [[ -s $rig_dir/agent.log ]]; then
@@ -66,6 +70,11 @@ now_us() {
 }
 
 # ---- Processes ----
+
+# rig_own PID: this background process is stopped when the script ends.
+rig_own() {
+    owned_pids+=" $1"
+}
 
 # ends_within SECONDS PID
 ends_within() {
@@ -121,6 +130,17 @@ agent_stop() {
         echo "${0##*/}: the agent ended with status $?" >&2
         return 1
     }
+}
+
+# agent_scrape: prints the agent's metrics.
+agent_scrape() {
+    local port http
+    port=$(awk -F : '/msg="serving metrics"/ { port = $NF + 0 } END { print port }' \
+        "$rig_dir/agent.log")
+    exec {http}<>"/dev/tcp/127.0.0.1/$port"
+    printf 'GET /metrics HTTP/1.0\r\n\r\n' >&"$http"
+    cat <&"$http"
+    exec {http}<&-
 }
 
 agent_children() {
