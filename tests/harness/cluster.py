@@ -112,6 +112,12 @@ class Cluster:
     def run_in(self, name, script):
         return self.kubectl("exec", name, "--", "sh", "-c", script)
 
+    def pids_of(self, name):
+        """The node's processes whose /proc/PID/cgroup names this pod's container."""
+        task = self.container(name).removeprefix("containerd://")
+        files = self.sandbox("exec", "sh", "-c", f"grep -ls {task} /proc/[0-9]*/cgroup || true")
+        return set(map(int, re.findall(r"\d+", files)))
+
     def end_container(self, name, restarts=0):
         """The kubelet then starts it again. Ending it from inside would end `kubectl exec` too."""
         task = self.container(name, restarts).removeprefix("containerd://")
