@@ -1,5 +1,6 @@
 """Selection, order and the fixtures that every tier shares."""
 import contextlib
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -137,6 +138,12 @@ def serve(kubelet, start_agent):
         return agent, kubelet.wait_for_plugin()
 
     return start
+
+
+@pytest.fixture
+def serve_strictly(serve):
+    """As serve, with a grace period of four polls."""
+    return functools.partial(serve, grace_period="200ms")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from harness.checks import assert_well_formed
 from harness.wait import PATIENCE_S
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -49,11 +50,7 @@ def test_metrics_are_typed_described_and_never_repeated(node, serve):
     node.sim("ecc", 0)
     node.sim("xid", 0, 62, "--count", 2)
     agent.wait_for_finding("FatalXid", node.uuids[0])
-    families = agent.metrics().families
-    assert not [item.name for item in families if item.type == "unknown" or not item.documentation]
-    series = [(s.name, *sorted(s.labels.items())) for item in families for s in item.samples]
-    assert len(series) == len(set(series))
-    assert len(families) == len({item.name for item in families})
+    assert_well_formed(agent.metrics())
 
 
 def test_inventory_and_readings_are_exported_in_base_units(make_node, serve):

@@ -150,10 +150,10 @@ class Agent:
     def wait_until_ready(self):
         self.wait_until(self.is_ready, "/readyz to answer 200")
 
-    def metrics(self):
+    def metrics(self, prefix="gpuwarden_"):
         status, body = self.get("/metrics")
         assert status == 200
-        return Metrics(body)
+        return Metrics(body, prefix)
 
     def wait_for_metric(self, name, value, **labels):
         self.wait_until(
@@ -229,6 +229,18 @@ class Agent:
     def gpu_status(self, uuid):
         (gpu,) = (gpu for gpu in self.status()["gpus"] if gpu["uuid"] == uuid)
         return gpu
+
+    def tenants(self, uuid):
+        """{pid: what `status` says of it}"""
+        return {tenant["pid"]: tenant for tenant in self.gpu_status(uuid).get("tenants", [])}
+
+    def wait_for_tenant(self, uuid, pid, **fields):
+        """Waits until `status` lists this process with these fields, and returns all of them."""
+        def listed():
+            tenant = self.tenants(uuid).get(pid, {})
+            return fields.items() <= tenant.items() and tenant
+
+        return self.wait_until(listed, f"pid {pid} to be listed with {fields}")
 
     def finding(self, reason, uuid=""):
         """Waits for a finding of a GPU, or by default of the node, and returns it from `status`."""

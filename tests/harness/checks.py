@@ -8,6 +8,22 @@ def assert_sound(agent, plugin, polls=3):
     assert set(plugin.devices) == set(agent.node.uuids) and not plugin.ever_fenced
 
 
+def assert_nobody_accused(agent):
+    """For an agent of `serve_strictly`: these polls outlast its grace period and a pod list."""
+    agent.wait_for_polls(15)
+    metrics = agent.metrics()
+    assert not metrics.samples("culprit")
+    assert not any(sample.value for sample in metrics.samples("gpu_fenced"))
+    assert {record["reason"] for record in agent.logged("finding raised")} <= {"TenantsUnknown"}
+
+
+def assert_well_formed(metrics):
+    families, series = metrics.families, metrics.series()
+    assert not [item.name for item in families if item.type == "unknown" or not item.documentation]
+    assert len(series) == len(set(series))
+    assert len(families) == len({item.name for item in families})
+
+
 def assert_warned_alone(agent, plugin, uuid, reason):
     finding = agent.finding(reason, uuid)
     assert finding["severity"] == "warn" and finding["evidence"] and finding["next"]

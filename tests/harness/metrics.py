@@ -3,16 +3,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 
 class Metrics:
-    """Names are given without the gpuwarden_ prefix. Labels that are left out match anything."""
+    """Names are given without the prefix. Labels that are left out match anything."""
 
-    def __init__(self, text):
+    def __init__(self, text, prefix="gpuwarden_"):
         self.text = text
+        self.prefix = prefix
         self.families = list(text_string_to_metric_families(text))
 
     def samples(self, name, **labels):
         return [
             sample for family in self.families for sample in family.samples
-            if sample.name == f"gpuwarden_{name}" and labels.items() <= sample.labels.items()]
+            if sample.name == self.prefix + name and labels.items() <= sample.labels.items()]
 
     def value(self, name, **labels):
         """The value of the one matching series, or None if there is none."""
@@ -23,6 +24,11 @@ class Metrics:
     def labels(self, name, **labels):
         (sample,) = self.samples(name, **labels)
         return sample.labels
+
+    def series(self):
+        return [
+            (sample.name, *sorted(sample.labels.items()))
+            for family in self.families for sample in family.samples]
 
     def reasons(self, uuid=""):
         """The reasons of a GPU's findings, or by default of the node's."""

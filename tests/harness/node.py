@@ -65,6 +65,16 @@ class Node:
     def wait_until_stuck(self):
         wait_until(lambda: self.state()["stuck"], "a call to get stuck in the driver")
 
+    def add_process(self, gpu, pid, **options):
+        """Lists a process on a GPU, or updates it. The options are those of `process add`."""
+        words = (
+            word for name, value in options.items()
+            for word in (f"--{name.replace('_', '-')}", value) if word is not True)
+        self.sim("process", "add", gpu, pid, *words)
+
+    def remove_process(self, pid, *options):
+        self.sim("process", "remove", "all", pid, *options)
+
     def numa_file(self, index):
         return self.flags["sys_root"] / "bus/pci/devices" / self.bus_ids[index] / "numa_node"
 
