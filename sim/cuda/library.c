@@ -9,10 +9,19 @@
 
 struct device {
     CUuuid gpu_uuid, own_uuid;
+    unsigned gpu;
+    int mig_slot; /* -1 for a whole GPU. */
+};
+
+struct CUctx_st {
+    const struct device *device; /* NULL until it is made. */
+    struct sim_claim claim;
+    uint64_t mib;
 };
 
 /* Set at load. */
 static struct sim_place place;
+static const struct sim_state *state;
 static const struct sim_node *node;
 static char library_version[sizeof(node->library_version)];
 
@@ -21,11 +30,14 @@ static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
 static struct device devices[SIM_MAX_GPUS];
 static int device_count;
 
+static pthread_mutex_t context_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct CUctx_st context;
+
 __attribute__((constructor)) static void on_load(void)
 {
     sim_place_find(&place);
     AUTO_CLOSE int fd = sim_place_open_state(&place, O_RDONLY);
-    struct sim_state *state = fd < 0 ? NULL : sim_state_map(fd);
+    state = fd < 0 ? NULL : sim_state_map(fd);
     if (!state)
         return;
     node = &state->node;
@@ -47,14 +59,20 @@ static CUuuid parse_uuid(const char *text)
 }
 
 /* A process can use one MIG device of a GPU, and nothing else of a GPU in MIG mode. */
-static const char *usable_part(const struct sim_gpu *gpu)
+static bool find_usable_part(unsigned index, struct device *out)
 {
+    const struct sim_gpu *gpu = &node->gpus[index];
     if (gpu->lost || !sim_gpu_is_listed(node, gpu) || !sim_place_has_gpu(&place, gpu))
-        return NULL;
-    for (unsigned slot = 0; slot < SIM_MIG_SLOTS; slot++)
-        if (sim_place_has_mig(&place, gpu, slot))
-            return gpu->mig.slots[slot].uuid;
-    return gpu->mig_mode ? NULL : gpu->uuid;
+        return false;
+    *out = (struct device){parse_uuid(gpu->uuid), parse_uuid(gpu->uuid), index, -1};
+    for (int slot = 0; slot < SIM_MIG_SLOTS; slot++) {
+        if (sim_place_has_mig(&place, gpu, slot)) {
+            out->own_uuid = parse_uuid(gpu->mig.slots[slot].uuid);
+            out->mig_slot = slot;
+            return true;
+        }
+    }
+    return !gpu->mig_mode;
 }
 
 static CUresult find_devices(void)
@@ -63,12 +81,9 @@ static CUresult find_devices(void)
         return CUDA_ERROR_NO_DEVICE;
     if (strcmp(library_version, node->driver_version) != 0)
         return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
-    for (unsigned i = 0; i < node->gpu_count; i++) {
-        const struct sim_gpu *gpu = &node->gpus[node->order[i]];
-        const char *uuid = usable_part(gpu);
-        if (uuid)
-            devices[device_count++] = (struct device){parse_uuid(gpu->uuid), parse_uuid(uuid)};
-    }
+    for (unsigned i = 0; i < node->gpu_count; i++)
+        if (find_usable_part(node->order[i], &devices[device_count]))
+            device_count++;
     return device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -132,5 +147,71 @@ CUresult cuDeviceGetUuid_v2(CUuuid *out, CUdevice device)
     CUresult result = check(out, device);
     if (result == CUDA_SUCCESS)
         *out = devices[device].own_uuid;
+    return result;
+}
+
+static CUresult create_context(const struct device *device)
+{
+    if (context.device)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    AUTO_CLOSE int fd = sim_place_open_state(&place, O_RDONLY);
+    if (!sim_claim_take(fd, device->gpu, device->mig_slot, &context.claim))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    context.claim.fd = STEAL_FD(fd);
+    context.device = device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags UNUSED, CUdevice device)
+{
+    CUresult result = check(out, device);
+    if (result != CUDA_SUCCESS)
+        return result;
+    pthread_mutex_lock(&context_mutex);
+    result = create_context(&devices[device]);
+    pthread_mutex_unlock(&context_mutex);
+    if (result == CUDA_SUCCESS)
+        *out = &context;
+    return result;
+}
+
+static int64_t free_mib(const struct device *device)
+{
+    const struct sim_gpu *gpu = &node->gpus[device->gpu];
+    const struct sim_mig_device *mig =
+        device->mig_slot < 0 ? NULL : &gpu->mig.slots[device->mig_slot];
+    int64_t total = gpu->memory_total_mib == SIM_ABSENT ? INT32_MAX : gpu->memory_total_mib;
+    int64_t mib = mig ? gpu->mig.profiles[mig->profile].memory_mib
+                      : total - gpu->memory_reserved_mib - gpu->memory_used_mib;
+
+    struct sim_tenant tenants[SIM_MAX_TENANTS];
+    size_t count = sim_tenants_read(state, context.claim.fd, device->gpu, tenants);
+    for (size_t i = 0; i < count; i++)
+        if (!mig || tenants[i].gi == mig->gi)
+            mib -= sim_tenant_mib(&tenants[i]);
+    return mib;
+}
+
+/* In whole MiB, at addresses that lead nowhere. */
+static CUresult allocate(CUdeviceptr *out, size_t bytes)
+{
+    int64_t mib = (bytes - 1) / MIB + 1;
+    if (!context.device)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (mib > free_mib(context.device) || !sim_claim_grow(context.claim, context.mib + mib))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = (1 + context.mib) * MIB;
+    context.mib += mib;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
+{
+    CUresult result = check(bytes ? out : NULL, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    pthread_mutex_lock(&context_mutex);
+    result = allocate(out, bytes);
+    pthread_mutex_unlock(&context_mutex);
     return result;
 }

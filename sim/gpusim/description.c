@@ -196,6 +196,8 @@ int description_check(const struct sim_node *node, struct error *err)
         const struct sim_gpu *gpu = &node->gpus[i];
         if (instances_check(gpu, err) < 0)
             return error_wrap(err, "GPU %u", i);
+        if (gpu->process_record_bytes % sizeof(uint64_t))
+            return error_set(err, -EINVAL, "GPU %u: process_record_bytes must be 24 or 32", i);
         for (unsigned other = 0; other < i; other++) {
             const char *key = shared_identity(gpu, &node->gpus[other]);
             if (key)

@@ -31,6 +31,7 @@ static const char *const link_states[] = {"down", "up", "asleep"};
 #define NUMBER(initial, limit) &kind_number, initial, .max = (limit)
 #define COUNTER NUMBER("0", INT64_MAX)
 #define SMALL_COUNTER NUMBER("0", UINT32_MAX)
+#define PERCENT NUMBER("0", 100)
 #define CELSIUS(initial) NUMBER(initial, 255)
 #define MEBIBYTES(initial) NUMBER(initial, INT32_MAX)
 #define HEX(initial, limit) &kind_hex, initial, .max = (limit)
@@ -63,7 +64,9 @@ const struct key gpu_keys[] = {
     {GPU(compute_capability), &kind_version, "9.0"},
     {GPU(minor), NUMBER(NULL, SIM_MAX_MINOR)},
     {GPU(numa_node), NUMBER("0", 1023), .min = -1},
+    {GPU(is_numa_node), FLAG("false"), REQUIRED},
     {GPU(persistence_mode), FLAG("true")},
+    {GPU(vgpu_licensed), FLAG(NULL)},
 
     {GPU(pci_bus_id), &kind_address, REQUIRED},
     {GPU(pci_device_id), HEX("0x2330", UINT16_MAX), REQUIRED},
@@ -79,7 +82,13 @@ const struct key gpu_keys[] = {
     {GPU(memory_total_mib), MEBIBYTES("16384")},
     {GPU(memory_reserved_mib), MEBIBYTES("0"), REQUIRED},
     {GPU(memory_used_mib), MEBIBYTES("0"), REQUIRED},
-    {GPU(utilization_percent), NUMBER("0", 100)},
+    {GPU(utilization_percent), PERCENT},
+    {GPU(memory_utilization_percent), PERCENT, REQUIRED},
+    {GPU(encoder_percent), PERCENT},
+    {GPU(decoder_percent), PERCENT},
+    {GPU(sm_clock_mhz), NUMBER("1410", UINT32_MAX)},
+    {GPU(memory_clock_mhz), NUMBER("1215", UINT32_MAX)},
+    {GPU(energy_mj), COUNTER, SINCE(VOLTA)},
     {GPU(power_mw), NUMBER("50000", UINT32_MAX)},
     {GPU(power_limit_mw), NUMBER("300000", UINT32_MAX)},
     {GPU(clock_event_reasons), HEX("0x1", INT64_MAX)},
@@ -89,6 +98,15 @@ const struct key gpu_keys[] = {
     {GPU(slowdown_temperature), CELSIUS("89")},
     {GPU(max_temperature), CELSIUS("85")},
     {GPU(memory_max_temperature), CELSIUS(NULL)},
+
+    {GPU(nvlink_kib_per_s), SMALL_COUNTER},
+    {GPU(gpm_graphics_percent), PERCENT, SINCE(HOPPER)},
+    {GPU(gpm_tensor_percent), PERCENT, SINCE(HOPPER)},
+    {GPU(gpm_dram_percent), PERCENT, SINCE(HOPPER)},
+    {GPU(gpm_pcie_tx_mib_per_s), SMALL_COUNTER, SINCE(HOPPER)},
+    {GPU(gpm_pcie_rx_mib_per_s), SMALL_COUNTER, SINCE(HOPPER)},
+    {GPU(process_record_bytes), NUMBER("24", 32), .min = 24, REQUIRED},
+    {GPU(process_list_grows), SMALL_COUNTER, REQUIRED},
 
     {GPU(ecc_mode), FLAG("true")},
     {GPU(ecc_corrected_volatile), COUNTER},

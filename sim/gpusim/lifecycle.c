@@ -26,18 +26,26 @@ int verb_create(struct change *change, const struct args *args, struct error *er
     return 0;
 }
 
+static void empty_gpu(struct sim_gpu *gpu)
+{
+    instances_destroy_all(gpu);
+    for (int64_t slot = 0; slot < gpu->tenants.slots_used; slot++)
+        gpu->tenants.at[slot].pid = 0;
+    gpu->memory_used_mib = 0;
+}
+
 /* What the kernel module held. Only Ampere keeps MIG mode in the card itself. */
 static void unload_gpu(struct sim_gpu *gpu)
 {
     sim_gpu_clear_volatile_ecc(gpu);
-    instances_destroy_all(gpu);
+    empty_gpu(gpu);
     if (gpu->architecture >= NVML_DEVICE_ARCH_HOPPER)
         gpu->mig_mode = false;
 }
 
 static void reset_gpu(struct sim_gpu *gpu)
 {
-    instances_destroy_all(gpu);
+    empty_gpu(gpu);
     sim_gpu_clear_volatile_ecc(gpu);
     sim_put(&gpu->retired_pending, false);
     sim_put(&gpu->remap_pending, false);
@@ -59,6 +67,13 @@ static void reset_gpu(struct sim_gpu *gpu)
             gpu->faults[function].code = NVML_SUCCESS;
 }
 
+static bool is_in_use(const struct change *change, unsigned index)
+{
+    struct sim_tenant tenants[SIM_MAX_TENANTS];
+    return sim_byte_is_locked(change->fd, BYTE_GPU_HELD + index) ||
+           sim_tenants_read(change->state, change->fd, index, tenants) > 0;
+}
+
 int verb_reset(struct change *change, const struct args *args, struct error *err)
 {
     FOR_EACH_BIT(i, args->gpus) {
@@ -67,7 +82,7 @@ int verb_reset(struct change *change, const struct args *args, struct error *err
             return error_set(err, -ENODEV,
                              "GPU %u is lost, so no reset reaches it; use reboot or clear",
                              (unsigned)i);
-        if (!args->options[OPT_FORCE] && sim_byte_is_locked(change->fd, BYTE_GPU_HELD + i))
+        if (!args->options[OPT_FORCE] && is_in_use(change, i))
             return error_set(err, -EBUSY,
                              "GPU %u: In use by another client; stop it, or add --force",
                              (unsigned)i);

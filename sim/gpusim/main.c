@@ -44,6 +44,13 @@ static const struct verb {
     {"clear", verb_clear, ON_GPU, 1, 1, "GPU",
      "Lift fail, slow, hang, crash and lose. Stuck calls return."},
 
+    {"process", verb_process, ON_NODE, 2, 3,
+     "add GPU|none PID [--mib N|unknown] [--util PERCENT] [--gi G] [--ci C]\n"
+     "      [--kind compute|graphics|mps] [--name COMM] [--cgroup TEXT] [--state R|S|D]\n"
+     "      [--start TICKS] [--cpu TICKS] [--no-proc] | remove GPU PID [--leak] | many N [--pods "
+     "P]",
+     "List a process on a GPU and write its files in proc/, end one, or add many."},
+
     {"reset", verb_reset, ON_GPU, 1, 1, "GPU [--force]",
      "Reset the GPU. Refused while a process holds it, unless forced."},
     {"reboot", verb_reboot, ON_NODE, 0, 0, "",

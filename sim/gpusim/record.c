@@ -48,6 +48,7 @@ static void record_identity(nvmlDevice_t device, struct sim_gpu *gpu)
     READ_TEXT(gpu->part_number, nvmlDeviceGetBoardPartNumber);
     READ_TEXT(gpu->vbios, nvmlDeviceGetVbiosVersion);
     gpu->minor = READ_UINT(nvmlDeviceGetMinorNumber);
+    gpu->is_numa_node = READ_UINT(nvmlDeviceGetNumaNodeId) != SIM_ABSENT;
     gpu->persistence_mode = READ_UINT(nvmlDeviceGetPersistenceMode);
 
     int major, minor;
@@ -101,6 +102,10 @@ static void record_readings(nvmlDevice_t device, struct sim_gpu *gpu)
     nvmlUtilization_t load;
     bool has_load = CLIENT_OK(&nvml, nvmlDeviceGetUtilizationRates, device, &load);
     gpu->utilization_percent = has_load ? load.gpu : SIM_ABSENT;
+    gpu->memory_utilization_percent = has_load ? load.memory : 0;
+    gpu->sm_clock_mhz = READ_UINT(nvmlDeviceGetClockInfo, NVML_CLOCK_SM);
+    gpu->memory_clock_mhz = READ_UINT(nvmlDeviceGetClockInfo, NVML_CLOCK_MEM);
+    gpu->energy_mj = READ_ULL(nvmlDeviceGetTotalEnergyConsumption);
     gpu->power_mw = READ_UINT(nvmlDeviceGetPowerUsage);
     gpu->power_limit_mw = READ_UINT(nvmlDeviceGetEnforcedPowerLimit);
     gpu->clock_event_reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons

@@ -1,4 +1,5 @@
 /* The verb `set`. It changes what a key holds and nothing else: no event, no log record. */
+#include "base/clock.h"
 #include "base/text.h"
 #include "gpusim/description.h"
 #include "gpusim/instances.h"
@@ -79,12 +80,24 @@ static int apply_word(struct sim_node *node, const struct args *args, const char
     return assign(key, node, what, err);
 }
 
+/* A new rate changes how fast the counters climb, not where they stand. */
+static void carry_traffic(struct change *change)
+{
+    int64_t now_us = clock_now_us();
+    for (unsigned i = 0; i < change->node.gpu_count; i++) {
+        struct sim_gpu *gpu = &change->node.gpus[i];
+        gpu->nvlink_kib_offset +=
+            sim_gpu_nvlink_kib(&change->before.gpus[i], now_us) - sim_gpu_nvlink_kib(gpu, now_us);
+    }
+}
+
 int verb_set(struct change *change, const struct args *args, struct error *err)
 {
     struct sim_node *node = &change->node;
     for (int i = 0; i < args->word_count; i++)
         if (apply_word(node, args, args->words[i], err) < 0)
             return err->code;
+    carry_traffic(change);
     if (node->driver != DRIVER_MISMATCH)
         TEXT_COPY(node->library_version, node->driver_version);
     return description_check(node, err);

@@ -50,6 +50,33 @@ static json_t *render_stuck(const struct change *change)
     return list;
 }
 
+static json_t *integer_or_null(int64_t number, int64_t absent)
+{
+    return number == absent ? json_null() : json_integer(number);
+}
+
+static json_t *render_tenant(const struct sim_tenant *tenant)
+{
+    json_t *kinds = json_array();
+    FOR_EACH_BIT(list, tenant->lists)
+        json_array_append_new(kinds, json_string(sim_list_names[list]));
+    return json_pack("{s:o, s:o, s:i, s:o, s:o, s:o}", "pid", integer_or_null(tenant->pid, 0),
+                     "mib", integer_or_null(tenant->mib, SIM_UNKNOWN_MIB), "util",
+                     tenant->utilization_percent, "kinds", kinds, "gi",
+                     integer_or_null(tenant->gi, SIM_NO_INSTANCE), "ci",
+                     integer_or_null(tenant->ci, SIM_NO_INSTANCE));
+}
+
+static json_t *render_tenants(const struct change *change, unsigned gpu)
+{
+    struct sim_tenant tenants[SIM_MAX_TENANTS];
+    size_t count = sim_tenants_read(change->state, change->fd, gpu, tenants);
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, render_tenant(&tenants[i]));
+    return list;
+}
+
 int verb_show(struct change *change, const struct args *args UNUSED, struct error *err)
 {
     const struct sim_node *node = &change->node;
@@ -59,6 +86,7 @@ int verb_show(struct change *change, const struct args *args UNUSED, struct erro
         json_t *gpu = json_array_get(json_object_get(root, "gpus"), i);
         json_object_set_new(gpu, "held",
                             json_boolean(sim_byte_is_locked(change->fd, BYTE_GPU_HELD + i)));
+        json_object_set_new(gpu, "processes", render_tenants(change, i));
         json_object_set_new(gpu, "faults", render_faults(node->gpus[i].faults));
         json_object_set_new(gpu, "calls", render_calls(change->state->gpu_calls[i]));
         json_array_append_new(order, json_integer(node->order[i]));

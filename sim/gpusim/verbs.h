@@ -20,6 +20,9 @@ verb_function verb_create, verb_reset, verb_reboot, verb_driver, verb_hide, verb
 /* mig.c */
 verb_function verb_mig;
 
+/* processes.c */
+verb_function verb_process;
+
 /* set.c */
 verb_function verb_set;
 

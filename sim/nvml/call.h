@@ -66,6 +66,13 @@ static inline struct call call_monitor(struct call call)
     return call;
 }
 
+/* For a call about what is in use, which a MIG device answers without that permission. */
+static inline struct call call_usage(enum sim_function function, nvmlDevice_t device)
+{
+    struct call call = call_device(function, device);
+    return call.mig->exists ? call : call_monitor(call);
+}
+
 /* Each ends a call with one value. An absent value gives NOT_SUPPORTED. */
 nvmlReturn_t answer_uint(struct call call, int64_t value, unsigned *out);
 nvmlReturn_t answer_ull(struct call call, int64_t value, unsigned long long *out);

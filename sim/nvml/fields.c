@@ -63,6 +63,20 @@ static nvmlReturn_t read_stored(struct call call, const struct field *field, nvm
                               : answer_uint(call, value, &out->value.uiVal);
 }
 
+/* The links share the traffic evenly. */
+static nvmlReturn_t read_throughput(struct call call, nvmlFieldValue_t *out)
+{
+    const struct sim_gpu *gpu = call.gpu;
+    if (!has_scope(gpu, OF_LINK) || gpu->nvlink_kib_per_s == SIM_ABSENT)
+        return NVML_ERROR_NOT_SUPPORTED;
+    bool all_links = out->scopeId == UINT_MAX;
+    if (!all_links && out->scopeId >= gpu->nvlinks.count)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    int64_t kib = sim_gpu_nvlink_kib(gpu, clock_now_us());
+    out->valueType = ULL;
+    return answer_ull(call, all_links ? kib : kib / gpu->nvlinks.count, &out->value.ullVal);
+}
+
 static nvmlReturn_t read_field(struct call call, nvmlFieldValue_t *out)
 {
     unsigned id = out->fieldId;
@@ -76,6 +90,8 @@ static nvmlReturn_t read_field(struct call call, nvmlFieldValue_t *out)
         return answer_uint(call, call.gpu->nvlinks.count, &out->value.uiVal);
     if (id == NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT && has_scope(call.gpu, OF_LINK))
         return answer_uint(call, sim_gpu_switch_links(call.gpu), &out->value.uiVal);
+    if (id == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX || id == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX)
+        return read_throughput(call, out);
     for (size_t i = 0; i < ARRAY_LEN(fields); i++)
         if (fields[i].id == id)
             return read_stored(call, &fields[i], out);

@@ -97,8 +97,30 @@ nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned words, un
     return NVML_SUCCESS;
 }
 
-/* This asks which NUMA node the GPU is, not which it is near. No simulated GPU is one. */
+/* This asks which NUMA node the GPU is, not which it is near. */
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *out)
 {
-    return answer_uint(call_gpu(FN_nvmlDeviceGetNumaNodeId, device), SIM_ABSENT, out);
+    struct call call = call_gpu(FN_nvmlDeviceGetNumaNodeId, device);
+    return answer_uint(call, call.gpu->is_numa_node ? MAX(call.gpu->numa_node, 0) : SIM_ABSENT,
+                       out);
+}
+
+nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
+                                                    nvmlGridLicensableFeatures_t *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetGridLicensableFeatures_v4, device);
+    nvmlReturn_t result = call_check(call, out, true);
+    if (result != NVML_SUCCESS)
+        return result;
+    *out = (nvmlGridLicensableFeatures_t){0};
+    if (call.gpu->vgpu_licensed != SIM_ABSENT) {
+        out->isGridLicenseSupported = true;
+        out->licensableFeaturesCount = 1;
+        out->gridLicensableFeatures[0] = (nvmlGridLicensableFeature_t){
+            .featureState = call.gpu->vgpu_licensed,
+            .productName = "NVIDIA Virtual Compute Server",
+            .featureEnabled = true,
+        };
+    }
+    return NVML_SUCCESS;
 }

@@ -52,6 +52,11 @@ int process_open_state(void)
     return fd < 0 && place.in_container ? sim_place_open_state(&place, O_RDONLY) : fd;
 }
 
+int process_lock_fd(void)
+{
+    return lock_fd;
+}
+
 bool process_sees_gpu(const struct sim_gpu *gpu)
 {
     return sim_gpu_is_listed(&state->node, gpu) &&

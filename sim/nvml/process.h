@@ -15,6 +15,9 @@ const char *process_library_version(void);
 /* A descriptor of its own, for locks, or -1. */
 int process_open_state(void);
 
+/* One that is open while NVML is initialised, for looking at locks. */
+int process_lock_fd(void);
+
 /* What NVML lists. In a container, that is only what has its device files there. */
 bool process_sees_gpu(const struct sim_gpu *gpu);
 bool process_sees_mig(const struct sim_gpu *gpu, unsigned slot);

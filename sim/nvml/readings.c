@@ -1,29 +1,29 @@
-/* Memory use, load, power, heat and the PCIe link. */
+/* Memory use, load, clocks, power, heat and the PCIe link. */
 #include "nvml/call.h"
+#include "nvml/tenants.h"
 
-static struct call call_memory(enum sim_function function, nvmlDevice_t device)
-{
-    struct call call = call_device(function, device);
-    return call.mig->exists ? call : call_monitor(call);
-}
+#define CODEC_SAMPLING_US 200000
 
 static nvmlMemory_v2_t memory_of(struct call call)
 {
     const struct sim_gpu *gpu = call.gpu;
+    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
+    uint64_t used_mib = tenants_mib(call);
     if (call.mig->exists) {
-        uint64_t bytes = gpu->mig.profiles[call.mig->profile].memory_mib * MIB;
-        return (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = bytes, .free = bytes};
+        memory.total = gpu->mig.profiles[call.mig->profile].memory_mib * MIB;
+    } else {
+        memory.total = gpu->memory_total_mib * MIB;
+        memory.reserved = MIN(gpu->memory_reserved_mib * MIB, memory.total);
+        used_mib += gpu->memory_used_mib;
     }
-    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2, .total = gpu->memory_total_mib * MIB};
-    memory.reserved = MIN(gpu->memory_reserved_mib * MIB, memory.total);
-    memory.used = MIN(gpu->memory_used_mib * MIB, memory.total - memory.reserved);
+    memory.used = MIN(used_mib * MIB, memory.total - memory.reserved);
     memory.free = memory.total - memory.reserved - memory.used;
     return memory;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *out)
 {
-    struct call call = call_memory(FN_nvmlDeviceGetMemoryInfo, device);
+    struct call call = call_usage(FN_nvmlDeviceGetMemoryInfo, device);
     nvmlReturn_t result = call_check(call, out, call.gpu->memory_total_mib != SIM_ABSENT);
     if (result == NVML_SUCCESS) {
         nvmlMemory_v2_t memory = memory_of(call);
@@ -34,7 +34,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *out)
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *out)
 {
-    struct call call = call_memory(FN_nvmlDeviceGetMemoryInfo_v2, device);
+    struct call call = call_usage(FN_nvmlDeviceGetMemoryInfo_v2, device);
     nvmlReturn_t result =
         call_check_struct(call, out, nvmlMemory_v2, call.gpu->memory_total_mib != SIM_ABSENT);
     if (result == NVML_SUCCESS)
@@ -48,8 +48,43 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
     int64_t percent = call.gpu->utilization_percent;
     nvmlReturn_t result = call_check(call, out, percent != SIM_ABSENT && !call.gpu->mig_mode);
     if (result == NVML_SUCCESS)
-        *out = (nvmlUtilization_t){.gpu = percent};
+        *out = (nvmlUtilization_t){percent, sim_or_zero(call.gpu->memory_utilization_percent)};
     return result;
+}
+
+static nvmlReturn_t answer_codec(struct call call, int64_t percent, unsigned *out,
+                                 unsigned *out_period_us)
+{
+    call.result = call_check(call, out_period_us, !call.gpu->mig_mode);
+    if (call.result == NVML_SUCCESS)
+        *out_period_us = CODEC_SAMPLING_US;
+    return answer_uint(call, percent, out);
+}
+
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *out, unsigned *period)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetEncoderUtilization, device);
+    return answer_codec(call, call.gpu->encoder_percent, out, period);
+}
+
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *out, unsigned *period)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetDecoderUtilization, device);
+    return answer_codec(call, call.gpu->decoder_percent, out, period);
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t which, unsigned *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetClockInfo, device);
+    call.result = call_check(call, true, which <= NVML_CLOCK_MEM);
+    return answer_uint(
+        call, which == NVML_CLOCK_MEM ? call.gpu->memory_clock_mhz : call.gpu->sm_clock_mhz, out);
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long *out)
+{
+    struct call call = call_gpu(FN_nvmlDeviceGetTotalEnergyConsumption, device);
+    return answer_ull(call, call.gpu->energy_mj, out);
 }
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,

@@ -85,6 +85,12 @@ void sim_gpu_clear_volatile_ecc(struct sim_gpu *gpu)
     sim_put(&gpu->sram_uncorrected_volatile, 0);
 }
 
+int64_t sim_gpu_nvlink_kib(const struct sim_gpu *gpu, int64_t now_us)
+{
+    int64_t rate = sim_or_zero(gpu->nvlink_kib_per_s);
+    return gpu->nvlink_kib_offset + now_us / 1000000 * rate + now_us % 1000000 * rate / 1000000;
+}
+
 bool sim_address_parse(const char *text, struct sim_address *out)
 {
     static const unsigned long limits[] = {UINT32_MAX, 0xFF, 0x1F};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "state/mig.h"
+#include "state/tenants.h"
 
 #define SIM_MAX_GPUS 64
 #define SIM_MAX_LINKS 36
@@ -16,6 +17,8 @@
 
 /* The first driver branch to have each feature. */
 enum {
+    BRANCH_LIST_V3 = 510,
+    BRANCH_GPM = 520,
     BRANCH_FABRIC_V2 = 550,
     BRANCH_RECOVERY_ACTION = 565,
     BRANCH_MARGIN_TEMPERATURE = 570,
@@ -73,6 +76,13 @@ struct sim_gpu {
     int64_t temperature, memory_temperature;
     int64_t shutdown_temperature, slowdown_temperature, memory_max_temperature, max_temperature;
 
+    int64_t sm_clock_mhz, memory_clock_mhz, energy_mj;
+    int64_t memory_utilization_percent, encoder_percent, decoder_percent;
+    int64_t nvlink_kib_per_s, nvlink_kib_offset;
+    int64_t gpm_graphics_percent, gpm_tensor_percent, gpm_dram_percent;
+    int64_t gpm_pcie_tx_mib_per_s, gpm_pcie_rx_mib_per_s;
+    int64_t vgpu_licensed, is_numa_node, process_record_bytes, process_list_grows;
+
     int64_t ecc_mode;
     int64_t ecc_corrected_volatile, ecc_uncorrected_volatile;
     int64_t ecc_corrected_aggregate, ecc_uncorrected_aggregate;
@@ -89,6 +99,7 @@ struct sim_gpu {
     bool unsupported[FN_COUNT], unsupported_fields[SIM_MAX_FIELD_ID + 1];
     struct sim_fault faults[FN_COUNT];
     struct sim_links nvlinks;
+    struct sim_tenants tenants;
 };
 
 struct sim_node {
@@ -120,6 +131,9 @@ bool sim_gpu_is_listed(const struct sim_node *node, const struct sim_gpu *gpu);
 bool sim_gpu_has_ecc(const struct sim_gpu *gpu);
 unsigned sim_gpu_switch_links(const struct sim_gpu *gpu);
 void sim_gpu_clear_volatile_ecc(struct sim_gpu *gpu);
+
+/* What its links have carried each way by a time on the monotonic clock. */
+int64_t sim_gpu_nvlink_kib(const struct sim_gpu *gpu, int64_t now_us);
 
 /* Takes the forms of sysfs and of NVML: 0000:3b:00.0 and 00000000:3B:00.0. */
 bool sim_address_parse(const char *text, struct sim_address *out);

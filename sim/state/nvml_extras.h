@@ -9,6 +9,7 @@ typedef unsigned nvmlDeviceArchitecture_t;
 typedef unsigned nvmlAffinityScope_t;
 
 #define NVML_DEVICE_ARCH_KEPLER 2
+#define NVML_DEVICE_ARCH_VOLTA 5
 #define NVML_DEVICE_ARCH_TURING 6
 #define NVML_DEVICE_ARCH_AMPERE 7
 #define NVML_DEVICE_ARCH_HOPPER 9
@@ -111,6 +112,7 @@ const char *nvmlErrorString(nvmlReturn_t);
     X(nvmlGpuInstanceGetComputeInstanceProfileInfo, nvmlGpuInstance_t, unsigned, unsigned, \
       nvmlComputeInstanceProfileInfo_t *) \
     X(nvmlComputeInstanceGetInfo_v2, nvmlComputeInstance_t, nvmlComputeInstanceInfo_t *) \
+    X(nvmlGpmSampleFree, nvmlGpmSample_t) \
     X(nvmlDeviceGetEccMode, nvmlDevice_t, nvmlEnableState_t *, nvmlEnableState_t *) \
     X(nvmlDeviceGetMarginTemperature, nvmlDevice_t, nvmlMarginTemperature_v1_t *) \
     X(nvmlDeviceGetCurrPcieLinkGeneration, nvmlDevice_t, unsigned *) \

@@ -19,6 +19,9 @@ NVML_ALL_FUNCTIONS(DECLARE)
 # Without the macro, the header would turn each plain name into its newest version.
 THEIRS = "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n"
 
+# Members whose type has no name in the real header, so that only their size can be compared.
+NAMELESS_STRUCTS = {("nvmlGpmMetric_t", "metricInfo")}
+
 
 def has_type(expression, type_name):
     return f"__builtin_types_compatible_p(__typeof__({expression}), {type_name})"
@@ -39,7 +42,9 @@ def layouts():
             base, member, bounds = re.fullmatch(
                 r"\s*(.+?)\s*\b(\w+)((?:\[\w+\])*)", declaration).groups()
             yield f"offsetof({name}, {member})"
-            yield has_type(f"(({name} *)0)->{member}", base + bounds)
+            expression = f"(({name} *)0)->{member}"
+            nameless = (name, member) in NAMELESS_STRUCTS
+            yield f"sizeof({expression})" if nameless else has_type(expression, base + bounds)
 
 
 def functions():
