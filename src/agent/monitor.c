@@ -5,6 +5,7 @@
 #include "devices/selector.h"
 #include "driver/kernel_log.h"
 #include "driver/supervisor.h"
+#include "kubelet/pod_lister.h"
 
 void monitor_begin(struct monitor *monitor)
 {
@@ -58,6 +59,16 @@ static bool hear_witnesses(struct monitor *monitor)
     return monitor->is_complete;
 }
 
+static void trace_tenants(struct monitor *monitor)
+{
+    const struct settings *settings = monitor->spec.settings;
+    struct tracer_spec spec = {settings->proc_root, settings->log_root, settings->allowed_processes,
+                               settings->poll_interval_ms};
+    tracer_update(&monitor->tracer, &spec, &monitor->node, monitor->health.moment.now_ms);
+    if (monitor->pod_lister)
+        pod_lister_tick(monitor->pod_lister, monitor->tracer.is_in_doubt);
+}
+
 static void follow_stored_release(struct monitor *monitor)
 {
     if (!keeper_says_released(&monitor->keeper, &monitor->node))
@@ -73,6 +84,8 @@ void monitor_refresh(struct monitor *monitor)
     monitor_begin(monitor);
     selectors_mark_excluded(monitor->spec.settings->exclude_gpus, &monitor->node);
     bool can_judge = hear_witnesses(monitor);
+    if (can_judge)
+        trace_tenants(monitor);
     health_review_driver(&monitor->health);
     if (can_judge)
         health_review_gpus(&monitor->health);
@@ -102,6 +115,13 @@ static void on_driver_event(const struct gpu_event *event, void *context)
     health_witness(&monitor->health, event);
     if (monitor->health.unsaved == UNSAVED_FENCES && monitor->role == MONITOR_OWNER)
         monitor_refresh(monitor); /* No request may see it before it is stored. */
+}
+
+static void on_pod_list(struct pod_list *list, void *context)
+{
+    struct monitor *monitor = context;
+    tracer_take_list(&monitor->tracer, list);
+    monitor_refresh(monitor);
 }
 
 static void on_update(void *context)
@@ -140,6 +160,9 @@ static struct health_limits limits_of(const struct settings *settings)
         .relapse_window_ms = settings->relapse_window_ms,
         .max_relapses = settings->max_relapses,
         .expected_gpus = settings->expected_gpus,
+        .grace_ms = settings->grace_ms,
+        .leak_warning_bytes = settings->leak_warning_mib * MIB,
+        .leak_fence_bytes = settings->leak_fence_mib * MIB,
     };
 }
 
@@ -156,6 +179,11 @@ int monitor_new(struct event_base *base, const struct monitor_spec *spec, struct
     AUTO_FREE struct monitor *monitor = xcalloc(1, sizeof(*monitor));
     if (monitor_parse_policy(spec->settings, &monitor->policy, NULL, err) < 0)
         return err->code;
+    TEXT_COPY(monitor->host, getenv("NODE_NAME") ?: "");
+    if (!*monitor->host)
+        gethostname(monitor->host, sizeof(monitor->host) - 1);
+    TEXT_CLEAN(monitor->host);
+    monitor->started_wall_ms = clock_wall_ms();
     monitor->base = base;
     monitor->spec = *spec;
     monitor->announcer.is_observing = spec->settings->observes;
@@ -205,8 +233,13 @@ void monitor_start(struct monitor *monitor, enum monitor_role role)
     /* With the driver out of bounds, the remembered GPUs are the inventory. */
     node->has_inventory |= node->driver.is_released && node->known;
 
-    struct kernel_log_spec spec = {monitor->spec.settings->kmsg, on_logged_event, on_update,
-                                   monitor};
+    const struct settings *settings = monitor->spec.settings;
+    if (role == MONITOR_OWNER)
+        monitor->pod_lister = pod_lister_new(
+            monitor->base,
+            &(struct pod_lister_spec){settings->kubelet_dir, settings->kubelet_socket,
+                                      settings->poll_interval_ms, on_pod_list, monitor});
+    struct kernel_log_spec spec = {settings->kmsg, on_logged_event, on_update, monitor};
     if (*spec.path)
         monitor->kernel_log = kernel_log_new(monitor->base, &spec, node);
     monitor_refresh(monitor);
@@ -218,6 +251,8 @@ void monitor_free(struct monitor *monitor)
         return;
     supervisor_free(monitor->supervisor);
     kernel_log_free(monitor->kernel_log);
+    pod_lister_free(monitor->pod_lister);
+    tracer_clear(&monitor->tracer, &monitor->node);
     keeper_clear(&monitor->keeper, &monitor->health);
     announcer_clear(&monitor->announcer);
     free(monitor);
@@ -242,6 +277,11 @@ void monitor_snapshot(const struct monitor *monitor, struct snapshot *out)
     out->is_complete = monitor->is_complete;
     out->is_ready = false;
     out->registrations = out->resource_count = 0;
+    out->host = monitor->host;
+    out->started_wall_ms = monitor->started_wall_ms;
+    out->has_dcgm_names = monitor->spec.settings->metrics_names & BIT(NAMES_DCGM);
+    out->has_gke_names = monitor->spec.settings->metrics_names & BIT(NAMES_GKE);
+    out->has_openpai_names = monitor->spec.settings->metrics_names & BIT(NAMES_OPENPAI);
     out->is_observing = monitor->spec.settings->observes;
 
     if (hang) {

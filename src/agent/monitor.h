@@ -7,6 +7,7 @@
 #include "agent/keeper.h"
 #include "config/settings.h"
 #include "health/snapshot.h"
+#include "tenants/tracer.h"
 
 #include <event2/event.h>
 
@@ -28,6 +29,10 @@ struct monitor {
     enum monitor_role role;
     struct supervisor *supervisor;
     struct kernel_log *kernel_log;
+    struct pod_lister *pod_lister;
+    struct tracer tracer;
+    char host[256];
+    int64_t started_wall_ms;
     struct keeper keeper;
     struct announcer announcer;
     bool is_complete;

@@ -193,6 +193,16 @@ static void keep_what_remains(struct serving *serving)
     }
 }
 
+static uint64_t shared_gpus(const struct serving *serving)
+{
+    uint64_t gpus = 0;
+    FOR_EACH_RESOURCE(resource, serving) {
+        for (size_t i = 0; i < resource->offer.count; i++)
+            gpus |= resource->offer.units[i].replicas > 1 ? BIT(resource->offer.units[i].gpu) : 0;
+    }
+    return gpus;
+}
+
 static void rebuild(struct serving *serving)
 {
     struct catalog catalog;
@@ -205,6 +215,7 @@ static void rebuild(struct serving *serving)
     else
         keep_what_remains(serving);
 
+    serving->health->shared_gpus = shared_gpus(serving);
     serving->lacks_uvm = lacks_uvm(serving->settings);
     if (serving->lacks_uvm)
         text_list_add(&catalog.mismatches,
@@ -362,6 +373,8 @@ void serving_describe(const struct serving *serving, struct snapshot *snapshot)
                                           ? plugin_status(resource->plugin)
                                           : (struct plugin_status){.is_streaming = true};
         snapshot->registrations += status.registrations;
+        snapshot->resources[snapshot->resource_count - 1].granted = status.granted;
+        snapshot->resources[snapshot->resource_count - 1].refused = status.refused;
         if (!status.is_streaming)
             worst = status;
     }

@@ -1,6 +1,7 @@
 #include "cli/findings_text.h"
 
 #include "base/clock.h"
+#include "cli/tenants_table.h"
 
 #include <stdio.h>
 
@@ -149,6 +150,8 @@ void gpu_print_account(const json_t *gpu)
     terminal_print_item("relapses", relapses ? text_int(relapses).text : "");
     terminal_print_item("readings", json_get_bool(gpu, "stale") ? "stale" : "");
     print_xid_counts(json_object_get(gpu, "xids"));
+    AUTO_JSON json_t *alone = json_pack("[O]", gpu);
+    tenants_table_print(alone);
 
     findings_print(findings, subject, json_get_text(gpu, "uuid"), true);
     findings_print(json_object_get(gpu, "node_findings"), "the node", "", true);

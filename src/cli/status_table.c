@@ -1,6 +1,7 @@
 #include "cli/status_table.h"
 
 #include "cli/findings_text.h"
+#include "cli/tenants_table.h"
 
 #include <stdio.h>
 
@@ -178,6 +179,7 @@ void status_table_print(const json_t *view)
     if (json_array_size(gpus) > 0) {
         putchar('\n');
         print_gpus(view, gpus);
+        tenants_table_print(gpus);
     }
     findings_print(json_object_get(view, "findings"), "the node", "", false);
     json_array_foreach(gpus, i, gpu) {

@@ -100,6 +100,10 @@ static int apply_gke_profile(struct settings *settings, struct error *err)
     derive(settings, "driver-root-ctr-path", "gke", "/usr/local/nvidia");
     if (!is_set(settings, "kubelet-dir") || is_set(settings, "plugin-directory"))
         derive(settings, "device-plugin-dir", "gke", "%s", settings->gke_plugin_dir);
+    if (settings->has_gke_metrics) {
+        settings->metrics_names |= 1 << NAMES_GKE;
+        derive(settings, "metrics-address", "gke", ":%d", (int)settings->gke_metrics_port);
+    }
     if (*settings->gke_partition_size)
         derive(settings, "mig-strategy", "GPUPartitionSize", "single");
     if (*settings->gke_partition_size && settings->mig_strategy == MIG_NONE)

@@ -53,8 +53,8 @@ static json_t *schema_of(const struct setting *setting)
     case SETTING_CHOICE:
         return choices_of(setting);
     case SETTING_CHOICES:
-        return json_pack("{s:[o{s:s, s:i, s:o}]}", "anyOf", choices_of(setting), "type", "array",
-                         "minItems", 1, "items", choices_of(setting));
+        return json_pack("{s:[o{s:s, s:o}]}", "anyOf", choices_of(setting), "type", "array",
+                         "items", choices_of(setting));
     case SETTING_LIST:
         return json_pack("{s:[sss*]}", "type", "array", "string",
                          setting->takes_map ? "object" : NULL);

@@ -18,7 +18,6 @@
 #define GKE .profile = ONLY_GKE, .key = ""
 
 static const char no_labels[] = "gpuwarden sets no node labels or annotations";
-static const char no_gke_metrics[] = "gpuwarden serves only its own metrics, on --metrics-address";
 static const char no_glog[] = "gpuwarden logs to stderr, as --log-level says";
 
 static const char *const color_names[] = {"auto", "always", "never", NULL};
@@ -120,6 +119,20 @@ const struct setting setting_table[] = {
      "The kernel log, or a plain file in its format. Empty for none.",
      .needs_restart = true},
 
+    {"grace-period", SETTING_DURATION, AT(grace_ms), GROUP_AGENT, "60s",
+     "How long a leak, a stranger, a zombie or a stuck process must last to be a finding."},
+    {"allowed-processes", SETTING_LIST, AT(allowed_processes), GROUP_AGENT, "",
+     "Patterns of process names, or of NAMESPACE/POD, that may use any GPU."},
+    {"leak-warning-mib", SETTING_COUNT, AT(leak_warning_mib), GROUP_AGENT, "20",
+     "Memory in use with no process, above which there is a leak.", .most = 1 << 24},
+    {"leak-fence-mib", SETTING_COUNT, AT(leak_fence_mib), GROUP_AGENT, "1024",
+     "The size of leak that fences its GPU.", .least = 1, .most = 1 << 24},
+    {"log-root", SETTING_PATH, AT(log_root), GROUP_DRIVER, "/var/log",
+     "The directory with the kubelet's pods/ and containers/, whose names identify pods."},
+    {"metrics-names", SETTING_CHOICES, AT(metrics_names), GROUP_AGENT, "dcgm",
+     "Other exporters' names to serve beside gpuwarden's own. Empty for none.",
+     CHOICES("dcgm", "gke", "openpai")},
+
     {"exclude-gpus", SETTING_LIST, AT(exclude_gpus), GROUP_AGENT, "",
      "GPUs to leave out, by UUID, bus address, index, or a pattern of the product name."},
     {"mig-strategy", SETTING_CHOICE, AT(mig_strategy), GROUP_AGENT, "none",
@@ -192,6 +205,10 @@ const struct setting setting_table[] = {
      "/etc/vulkan/icd.d", "GKE: where containers see it.", GKE},
     {"gpu-partition-size", SETTING_TEXT, AT(gke_partition_size), GROUP_AGENT, "",
      "GKE: the MIG profile, which GPUPartitionSize in --gpu-config sets.", GKE},
+    {"enable-container-gpu-metrics", SETTING_BOOL, AT(has_gke_metrics), GROUP_AGENT, "false",
+     "GKE: serve its metric names too, on --gpu-metrics-port.", GKE},
+    {"gpu-metrics-port", SETTING_COUNT, AT(gke_metrics_port), GROUP_AGENT, "2112",
+     "GKE: the port for that, unless --metrics-address is given.", .most = 65535, GKE},
     {"xid-config", SETTING_LIST, AT(gke_critical_xids), GROUP_AGENT, "",
      "GKE: more Xids that fence, in place of HealthCriticalXid.", .env = {"XID_CONFIG"}, GKE},
 
@@ -210,9 +227,8 @@ const struct setting setting_table[] = {
     {IDLE("machine-type-file", SETTING_TEXT, GROUP_FILE_ONLY, no_labels),
      .key = "flags.gfd.machineTypeFile"},
     {IDLE("enable-health-monitoring", SETTING_BOOL, GROUP_AGENT, "health is always watched"), GKE},
-    {IDLE("enable-container-gpu-metrics", SETTING_BOOL, GROUP_AGENT, no_gke_metrics), GKE},
-    {IDLE("gpu-metrics-port", SETTING_TEXT, GROUP_AGENT, no_gke_metrics), GKE},
-    {IDLE("gpu-metrics-collection-interval", SETTING_TEXT, GROUP_AGENT, no_gke_metrics), GKE},
+    {IDLE("gpu-metrics-collection-interval", SETTING_TEXT, GROUP_AGENT,
+          "metrics are as fresh as --poll-interval"), GKE},
     {IDLE("publish-driver-version", SETTING_BOOL, GROUP_AGENT, no_labels), GKE},
     {IDLE("gpu-fraction-divisor-file", SETTING_TEXT, GROUP_AGENT, "it changes no ID or reply"), GKE},
     {IDLE("logtostderr", SETTING_BOOL, GROUP_AGENT, no_glog), GKE},

@@ -10,6 +10,7 @@ enum mig_strategy { MIG_NONE, MIG_SINGLE, MIG_MIXED };
 enum list_strategy { LIST_ENVVAR, LIST_VOLUME_MOUNTS, LIST_CDI_ANNOTATIONS, LIST_CDI_CRI };
 enum id_strategy { ID_UUID, ID_INDEX };
 enum replica_policy { REPLICAS_DISTRIBUTED, REPLICAS_PACKED };
+enum metrics_names { NAMES_DCGM, NAMES_GKE, NAMES_OPENPAI };
 enum discovery_strategy { DISCOVERY_AUTO, DISCOVERY_NVML, DISCOVERY_TEGRA };
 
 #define LIST_CDI_MASK (BIT(LIST_CDI_ANNOTATIONS) | BIT(LIST_CDI_CRI))
@@ -53,6 +54,12 @@ struct settings {
     char *health_policy, *disable_healthchecks, *enable_healthchecks;
     bool fail_on_init_error;
     int log_level; /* enum log_level */
+
+    int64_t grace_ms, leak_warning_mib, leak_fence_mib;
+    char *allowed_processes, *log_root;
+    int metrics_names; /* A mask. */
+    bool has_gke_metrics;
+    int64_t gke_metrics_port;
 
     /* What is offered. */
     int mig_strategy, replica_policy, discovery_strategy;

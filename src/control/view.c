@@ -72,6 +72,29 @@ static void put_mig(json_t *owner, const struct snapshot *snapshot, unsigned pos
     }
 }
 
+static void put_tenants(json_t *owner, const struct gpu_tenants *of_gpu)
+{
+    json_t *list = json_put_array(owner, "tenants");
+    for (size_t i = 0; i < of_gpu->count; i++) {
+        const struct tenant *tenant = &of_gpu->tenants[i];
+        json_t *item = json_add_object(list);
+        json_put_int(item, "pid", tenant->process.pid);
+        json_put_text(item, "process", tenant->name);
+        json_put_text(item, "standing", standing_name(tenant->standing));
+        if (tenant->process.used_bytes <= INT64_MAX)
+            json_put_int(item, "memory_used_bytes", (int64_t)tenant->process.used_bytes);
+        if (tenant->process.utilization_percent != UNKNOWN_NUMBER)
+            json_put_int(item, "utilization_percent", tenant->process.utilization_percent);
+        if (tenant->process.gpu_instance != UNKNOWN_NUMBER)
+            json_put_int(item, "gpu_instance", tenant->process.gpu_instance);
+        json_put_text(item, "namespace", tenant->names.namespace);
+        json_put_text(item, "pod", tenant->names.pod);
+        json_put_text(item, "pod_uid", tenant->origin.pod_uid);
+        json_put_text(item, "container", tenant->names.container);
+        json_put_text(item, "container_id", tenant->origin.container_id);
+    }
+}
+
 static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsigned position)
 {
     const struct gpu *gpu = &snapshot->node->gpus[position];
@@ -82,6 +105,7 @@ static void put_gpu_status(json_t *item, const struct snapshot *snapshot, unsign
     put_readings(item, &gpu->readings);
     json_put_bool(item, "excluded", gpu->is_excluded);
     put_mig(item, snapshot, position);
+    put_tenants(item, &snapshot->node->tenants[position]);
     put_findings(item, "findings", health_findings(snapshot->health, position));
 }
 
@@ -165,7 +189,7 @@ json_t *view_report(const struct snapshot *snapshot)
     struct utsname system = {0};
     uname(&system);
     json_put_text(view, "time", text_time(snapshot->health->moment.wall_ms).text);
-    json_put_text(view, "host", getenv("NODE_NAME") ?: system.nodename);
+    json_put_text(view, "host", snapshot->host);
     json_put_text(view, "kernel", system.release);
     json_put_text(view, "boot_id", kernel->boot_id);
     put_history(view, &snapshot->health->node_history);

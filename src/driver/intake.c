@@ -118,9 +118,31 @@ static void take_mig(struct intake *intake, const struct message *message)
         gpu->mig.failure = message->mig.failure;
         return;
     }
+    if (mig_equal(&gpu->mig, &message->mig) && (intake->reported & BIT(message->index))) {
+        for (unsigned i = 0; i < gpu->mig.count; i++) {
+            gpu->mig.devices[i].total_bytes = message->mig.devices[i].total_bytes;
+            gpu->mig.devices[i].used_bytes = message->mig.devices[i].used_bytes;
+        }
+        return;
+    }
     gpu->mig = message->mig;
     platform_read_mig_caps(intake->platform, gpu->identity.minor, &gpu->mig);
     intake->node->layout_version++;
+}
+
+/* Between the parts, the list is a mix of the old and the new, which the next poll's tracing mends.
+ */
+static void take_processes(struct intake *intake, const struct message *message)
+{
+    struct process_list *list = &intake->node->processes[intake->position[message->index]];
+    unsigned first = message->processes.first;
+    unsigned count = MIN(message->processes.total - first, PROCESSES_PER_MESSAGE);
+    memcpy(list->items + first, message->processes.items, count * sizeof(*list->items));
+    if (first + count == message->processes.total) {
+        list->count = message->processes.total;
+        list->is_known = message->processes.is_known;
+        list->has_utilization = message->processes.has_utilization;
+    }
 }
 
 static void take_paths(struct intake *intake, const struct message *message)
@@ -179,6 +201,8 @@ bool intake_apply(struct intake *intake, const struct message *message, int64_t 
         take_poll(intake, message, now_ms);
     } else if (message->type == MESSAGE_MIG && is_open) {
         take_mig(intake, message);
+    } else if (message->type == MESSAGE_PROCESSES && is_open) {
+        take_processes(intake, message);
     } else if (message->type == MESSAGE_LINKS && is_open) {
         intake->node->gpus[intake->position[message->index]].links = message->links;
         intake->node->layout_version++;

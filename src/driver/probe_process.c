@@ -139,6 +139,11 @@ void probe_process_kill(struct probe_process *probe)
     child_kill(probe->child);
 }
 
+int probe_process_pid(const struct probe_process *probe)
+{
+    return child_pid(probe->child);
+}
+
 void probe_process_leave_out(struct probe_process *probe, unsigned lane, bool is_left_out)
 {
     probe->board->is_left_out[lane] = is_left_out;

@@ -24,6 +24,7 @@ void probe_process_free(struct probe_process *probe);
 /* No more messages will come. on_exit follows when it has died, which may be never. */
 void probe_process_kill(struct probe_process *probe);
 
+int probe_process_pid(const struct probe_process *probe);
 void probe_process_leave_out(struct probe_process *probe, unsigned lane, bool is_left_out);
 
 /* The lane whose driver call crashed it, or -1. */

@@ -44,6 +44,9 @@ static bool body_is_sound(struct message *message)
                 ~low_bits(READING_COUNT)) == 0;
     case MESSAGE_MIG:
         return mig_is_sound(&message->mig);
+    case MESSAGE_PROCESSES:
+        return message->processes.first <= message->processes.total &&
+               message->processes.total <= GPU_MAX_PROCESSES;
     case MESSAGE_LINKS:
         return MAX(message->links.peer_count, message->links.to_switch) <= GPU_MAX_NVLINKS;
     case MESSAGE_PATHS:

@@ -47,13 +47,16 @@ enum message_type {
     MESSAGE_DRIVER,      /* First and once. After a failure the probe exits. */
     MESSAGE_OPEN_FAILED, /* This index gives no handle or UUID; it is tried again each poll. */
     MESSAGE_IDENTITY,
-    MESSAGE_MIG, /* Before a poll, if anything has changed. */
+    MESSAGE_MIG,       /* Before a poll, in MIG mode or on a change. */
+    MESSAGE_PROCESSES, /* Before each poll that was answered, in as many parts as it takes. */
     MESSAGE_POLL,
     MESSAGE_LINKS,
     MESSAGE_PATHS,
     MESSAGE_EVENT,
     MESSAGE_TYPE_COUNT
 };
+
+enum { PROCESSES_PER_MESSAGE = 32 };
 
 struct message {
     uint32_t type;
@@ -75,6 +78,10 @@ struct message {
             struct latency latency; /* Of the lane's calls since its last poll. */
         } poll;
         struct mig mig;
+        struct {
+            uint32_t is_known, has_utilization, total, first;
+            struct gpu_process items[PROCESSES_PER_MESSAGE];
+        } processes;
         struct gpu_links links;
         struct {
             /* enum pcie_path, to and from each index that had its paths sent before. */

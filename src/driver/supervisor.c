@@ -61,6 +61,7 @@ static void end_watch(struct supervisor *supervisor)
     bool was_working =
         supervisor->watch.is_settled && supervisor->node->driver.state == DRIVER_READY;
     pool_abandon(&supervisor->pool, STEAL(supervisor->watch.probe));
+    supervisor->node->driver.probe_pid = 0;
     supervisor->watch.is_settled = false;
     inquiry_reset(&supervisor->inquiry);
     timer_after(&supervisor->restart, was_working ? 0 : supervisor->spec.timing.poll_interval_ms);
@@ -165,7 +166,9 @@ static void start_watch(void *context)
     if (pool_start(&supervisor->pool, &spec, 0, &supervisor->watch.probe, &err) < 0) {
         diagnosis_set(&supervisor->node->driver, DRIVER_FAILED, "%s", err.text);
         end_watch(supervisor);
+        return;
     }
+    supervisor->node->driver.probe_pid = probe_process_pid(supervisor->watch.probe);
 }
 
 static void follow_advice(struct supervisor *supervisor, struct advice advice)

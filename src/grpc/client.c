@@ -5,6 +5,7 @@
 #include "grpc/transport.h"
 
 #include <sys/queue.h>
+#include <sys/socket.h>
 
 struct client_call {
     LIST_ENTRY(client_call) link;
@@ -216,6 +217,15 @@ void grpc_client_free(struct grpc_client *client)
         call_free(call);
     }
     free(client);
+}
+
+bool grpc_client_sees_peer(const struct grpc_client *client)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+    return client->is_connected &&
+           getsockopt(client->transport.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           peer.pid > 0;
 }
 
 void grpc_client_call(struct grpc_client *client, const struct grpc_request *request)

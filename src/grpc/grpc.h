@@ -81,4 +81,7 @@ int grpc_client_new(struct event_base *base, const char *path, struct grpc_clien
 /* Cancels open calls without callbacks. Safe inside the client's own callbacks. */
 void grpc_client_free(struct grpc_client *client);
 
+/* The server's process is in our PID namespace, or in one below it. */
+bool grpc_client_sees_peer(const struct grpc_client *client);
+
 void grpc_client_call(struct grpc_client *client, const struct grpc_request *request);

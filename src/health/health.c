@@ -20,6 +20,7 @@ void health_review_gpus(struct health *health)
     /* With no driver to ask, no GPU can be blamed or cleared. */
     bool has_driver = node->driver.state == DRIVER_READY;
 
+    check_tenants(health);
     FOR_EACH_BIT(gpu, node->known) {
         struct gpu_record *record = &health->records[gpu];
         if (has_driver && record->reviewed_polls != node->gpus[gpu].polls) {

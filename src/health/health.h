@@ -16,6 +16,8 @@ struct health_limits {
     int64_t poll_interval_ms, startup_timeout_ms, hang_timeout_ms, hang_warning_ms;
     int64_t probation_ms, relapse_window_ms;
     unsigned max_relapses, expected_gpus;
+    int64_t grace_ms;
+    uint64_t leak_warning_bytes, leak_fence_bytes;
 };
 
 enum { RECORD_MAX_XIDS = 32 };
@@ -67,6 +69,10 @@ struct gpu_record {
     unsigned opens_with_errors;   /* The GPU's `opens` when that count was last above 0. */
     uint16_t trends[TREND_COUNT]; /* A bit for each of the last good reads, set if it was bad. */
     struct rate_window pcie_replays, crc_errors, recoveries;
+    int64_t leak_since_ms;
+    uint64_t idle_bytes_plus_1; /* The least seen in use with no process; 0 before the first. */
+    char last_tenant[200];
+    unsigned last_xid;
     unsigned xid_count;
     struct xid_tally xids[RECORD_MAX_XIDS];
 
@@ -95,6 +101,7 @@ struct health {
 
     struct moment moment; /* The owner sets it before each call that changes anything. */
     enum unsaved unsaved; /* The owner resets it. */
+    uint64_t shared_gpus; /* The positions that are offered as replicas. The owner sets it. */
     char driver_version[32];
     int64_t all_stuck_ms, sxid_ms;
     struct findings of_node;
@@ -141,6 +148,10 @@ const struct finding *health_fence(const struct health *health, unsigned gpu);
 /* The same for one of its MIG devices or, with NULL, for any of them. */
 const struct finding *health_fence_mig(const struct health *health, unsigned gpu,
                                        const struct mig_device *device);
+
+/* Whether the tenant has been a zombie, a stranger or stuck, as `reason` asks, past the grace
+ * period. */
+bool health_accuses(const struct health *health, const struct tenant *tenant, enum reason reason);
 
 /* How long its present or next probation is. */
 int64_t health_probation_ms(const struct health *health, unsigned gpu);

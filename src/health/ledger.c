@@ -74,34 +74,47 @@ void ledger_clear(struct health *health, int gpu, enum reason reason, const char
             (struct health_news){gpu, HAPPENING_CLEARED, finding->verdict, finding->xid, why});
 }
 
+static bool is_waived(const struct health *health, int gpu, enum reason reason)
+{
+    return gpu != HEALTH_NODE && (health->records[gpu].memory.waived & BIT(reason));
+}
+
+void ledger_hold(struct health *health, int gpu, enum reason reason, enum severity most,
+                 const char *evidence)
+{
+    const struct finding *standing = findings_get(ledger_findings(health, gpu), reason);
+    struct verdict verdict = policy_for_reason(health->policy, reason);
+    bool is_lifted = is_waived(health, gpu, reason);
+    verdict.severity = MIN(verdict.severity, is_lifted ? MIN(most, SEVERITY_WARN) : most);
+    if (standing && standing->verdict.severity > verdict.severity)
+        ledger_clear(health, gpu, reason, "it has eased");
+
+    char text[sizeof(standing->evidence)];
+    TEXT_FORMAT(text, "%s%s", evidence, is_lifted ? "; an operator has lifted the fence" : "");
+    TEXT_COPY(ledger_raise(health, gpu, verdict, 0, "%s", text)->evidence, text);
+}
+
 void ledger_check(struct health *health, int gpu, enum reason reason, enum answer is_wrong,
                   const char *format, ...)
 {
-    struct findings *findings = ledger_findings(health, gpu);
-    const struct finding *standing = findings_get(findings, reason);
-    uint64_t *waived = gpu == HEALTH_NODE ? &(uint64_t){0} : &health->records[gpu].memory.waived;
+    const struct finding *standing = findings_get(ledger_findings(health, gpu), reason);
     if (is_wrong == ANSWER_UNKNOWN || (standing && standing->latch.is_set))
         return;
 
     if (is_wrong == ANSWER_NO) {
-        if (*waived & BIT(reason))
+        if (is_waived(health, gpu, reason)) {
+            health->records[gpu].memory.waived &= ~BIT(reason);
             ledger_mark_unsaved(health, UNSAVED_FENCES);
-        *waived &= ~BIT(reason);
+        }
         ledger_clear(health, gpu, reason, gpu == HEALTH_NODE ? "" : "the GPU reads well again");
         return;
     }
 
-    struct verdict verdict = policy_for_reason(health->policy, reason);
-    if (*waived & BIT(reason))
-        verdict.severity = MIN(verdict.severity, SEVERITY_WARN);
-    char evidence[sizeof(standing->evidence)];
     va_list args;
     va_start(args, format);
-    text_vformat(evidence, sizeof(evidence), format, args);
+    AUTO_FREE char *evidence = xvasprintf(format, args);
     va_end(args);
-    if (*waived & BIT(reason))
-        TEXT_APPEND(evidence, "; an operator has lifted the fence");
-    TEXT_COPY(ledger_raise(health, gpu, verdict, 0, "%s", evidence)->evidence, evidence);
+    ledger_hold(health, gpu, reason, SEVERITY_FENCE, evidence);
 }
 
 enum answer answer_any(const struct readings *readings, uint64_t flags)

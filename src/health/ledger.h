@@ -29,6 +29,10 @@ PRINTF_LIKE(5, 6)
 void ledger_check(struct health *health, int gpu, enum reason reason, enum answer is_wrong,
                   const char *format, ...);
 
+/* The same for ANSWER_YES, but no graver than `most`. */
+void ledger_hold(struct health *health, int gpu, enum reason reason, enum severity most,
+                 const char *evidence);
+
 void ledger_mark_unsaved(struct health *health, enum unsaved how);
 
 static inline enum answer answer_of(bool is_yes)
@@ -59,6 +63,7 @@ void check_answers(struct health *health, unsigned position);
 void check_repairs(struct health *health, unsigned position);
 
 void check_slot(struct health *health, unsigned position);
+void check_tenants(struct health *health);
 void check_missing_gpus(struct health *health);
 void check_probation(struct health *health, unsigned position);
 

@@ -9,6 +9,7 @@ enum { SNAPSHOT_MAX_RESOURCES = 32 };
 struct resource_summary {
     const char *name;
     size_t devices, healthy;
+    uint64_t granted, refused; /* Calls of Allocate. */
 };
 
 struct snapshot {
@@ -18,6 +19,9 @@ struct snapshot {
     bool is_complete;   /* The GPUs here are all there are, and every witness has been heard. */
     bool is_ready;
     char state[640]; /* What the agent is doing or waiting for, as a sentence. */
+    const char *host;
+    int64_t started_wall_ms;
+    bool has_dcgm_names, has_gke_names, has_openpai_names;
     uint64_t registrations;
     bool is_observing; /* Then fences and resources are only what would be. */
     size_t resource_count;

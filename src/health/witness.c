@@ -106,6 +106,7 @@ static void take_xid(struct health *health, const struct gpu_event *event)
     unsigned xid = is_ecc_event ? XID_DOUBLE_BIT_ECC : event->xid;
     const struct xid_rule *rule = xid_rule(xid);
     struct xid_tally *tally = find_tally(record, xid);
+    record->last_xid = xid;
     bool is_new = count_once(tally, event, health->moment.now_ms);
     ledger_mark_unsaved(health, UNSAVED_DETAILS); /* The kernel log's cursor has moved. */
 

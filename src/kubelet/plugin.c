@@ -189,6 +189,8 @@ struct plugin_status plugin_status(const struct plugin *plugin)
         .has_kubelet = plugin->kubelet_file.inode != 0,
         .is_streaming = plugin->phase == PHASE_STREAMING,
         .problem = plugin->problem,
+        .granted = plugin->service.granted,
+        .refused = plugin->service.refused,
         .registrations = plugin->registrations,
     };
 }

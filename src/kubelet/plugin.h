@@ -32,7 +32,7 @@ struct plugin_status {
     bool has_kubelet;    /* Its socket is there. */
     bool is_streaming;   /* It is following our list. */
     const char *problem; /* Why not; empty while an attempt is going well. */
-    uint64_t registrations;
+    uint64_t registrations, granted, refused;
 };
 
 struct plugin_status plugin_status(const struct plugin *plugin);

@@ -149,7 +149,7 @@ static void on_prefer(struct grpc_call *call, const void *message, void *context
 static void on_allocate(struct grpc_call *call, const void *message, void *context)
 {
     const V1beta1__AllocateRequest *request = message;
-    const struct service *service = context;
+    struct service *service = context;
     size_t count = MIN(request->n_container_requests, REQUEST_MAX_CONTAINERS);
     AUTO_FREE struct allocation *allocations = xcalloc(count, sizeof(*allocations));
     V1beta1__ContainerAllocateResponse *answer_list[REQUEST_MAX_CONTAINERS];
@@ -166,6 +166,7 @@ static void on_allocate(struct grpc_call *call, const void *message, void *conte
         answer_list[i] = &allocations[i].response;
     }
 
+    ++*(r < 0 ? &service->refused : &service->granted);
     if (r < 0) {
         log_warn("allocation refused", "resource", service->offer->resource, "cause", err.text);
         grpc_call_fail(call, -r, "invalid allocation request for \"%s\": %s",

@@ -11,6 +11,7 @@ struct service {
     const struct offer *offer;
     const struct handover *handover;
     struct link_scores scores;
+    uint64_t granted, refused;                        /* Calls of Allocate. */
     struct grpc_call *watchers[SERVICE_MAX_WATCHERS]; /* The open ListAndWatch streams. */
 
     /* Tells the owner that a ListAndWatch stream has opened or closed. */

@@ -1,11 +1,8 @@
 #include "metrics/metrics.h"
 
-#include "metrics/exposition.h"
+#include "metrics/render.h"
 
-#define GAUGE(name, help) (&(const struct family){"gpuwarden_" name, "gauge", help})
-#define COUNTER(name, help) (&(const struct family){"gpuwarden_" name, "counter", help})
-
-static void render_single(struct exposition *out, const struct family *family, double value)
+void render_single(struct exposition *out, const struct family *family, double value)
 {
     exposition_begin(out, family);
     exposition_sample(out, value);
@@ -31,6 +28,12 @@ static void render_agent(struct exposition *out, const struct snapshot *snapshot
         exposition_sample(out, resource->healthy, "resource", resource->name, "health", "healthy");
         exposition_sample(out, resource->devices - resource->healthy, "resource", resource->name,
                           "health", "unhealthy");
+    }
+    exposition_begin(out, COUNTER("allocations_total", "The kubelet's calls of Allocate."));
+    for (size_t i = 0; i < snapshot->resource_count; i++) {
+        const struct resource_summary *resource = &snapshot->resources[i];
+        exposition_sample(out, resource->granted, "resource", resource->name, "result", "granted");
+        exposition_sample(out, resource->refused, "resource", resource->name, "result", "refused");
     }
     render_single(out, COUNTER("probe_starts_total", "Probe processes started."),
                   driver->probe_starts);
@@ -96,14 +99,11 @@ static void render_health(struct exposition *out, const struct snapshot *snapsho
     }
 }
 
-static void render_calls(struct exposition *out, const struct node *node)
+void render_latency(struct exposition *out, const struct family *family,
+                    const struct latency *latency)
 {
-    static const struct family durations = {"gpuwarden_driver_call_duration_seconds", "histogram",
-                                            "How long the driver's calls about GPUs have taken."};
-
-    const struct latency *latency = &node->driver.latency;
     uint64_t count = 0;
-    exposition_begin(out, &durations);
+    exposition_begin(out, family);
     for (unsigned i = 0; i <= LATENCY_BOUNDS; i++) {
         char bound[16] = "+Inf";
         if (i < LATENCY_BOUNDS)
@@ -113,7 +113,14 @@ static void render_calls(struct exposition *out, const struct node *node)
     }
     exposition_write(out, "_sum", latency->total_us / 1e6, (const char *[]){NULL});
     exposition_write(out, "_count", count, (const char *[]){NULL});
+}
 
+static void render_calls(struct exposition *out, const struct node *node)
+{
+    static const struct family durations = {"gpuwarden_driver_call_duration_seconds", "histogram",
+                                            "How long the driver's calls about GPUs have taken."};
+
+    render_latency(out, &durations, &node->driver.latency);
     exposition_begin(
         out, GAUGE("driver_call_pending_seconds", "How long the call in progress has taken."));
     FOR_EACH_BIT(i, node->known) {
@@ -152,12 +159,17 @@ static const struct reading_metric {
     /* clang-format on */
 };
 
-static void render_readings(struct exposition *out, const struct snapshot *snapshot)
+uint64_t render_fresh_gpus(const struct snapshot *snapshot)
 {
     uint64_t fresh = 0;
     FOR_EACH_BIT(i, snapshot->node->known)
         fresh |= health_is_stale(snapshot->health, i) ? 0 : BIT(i);
+    return fresh;
+}
 
+static void render_readings(struct exposition *out, const struct snapshot *snapshot)
+{
+    uint64_t fresh = render_fresh_gpus(snapshot);
     for (size_t row = 0; row < ARRAY_LEN(reading_metrics); row++) {
         const struct reading_metric *metric = &reading_metrics[row];
         if (metric->family.name)
@@ -179,4 +191,12 @@ void metrics_render(const struct snapshot *snapshot, struct evbuffer *out)
     render_health(&exposition, snapshot);
     render_calls(&exposition, snapshot->node);
     render_readings(&exposition, snapshot);
+    render_tenants(&exposition, snapshot);
+    render_own_use(&exposition, snapshot);
+    if (snapshot->has_dcgm_names)
+        render_dcgm(&exposition, snapshot);
+    if (snapshot->has_gke_names)
+        render_gke(&exposition, snapshot);
+    if (snapshot->has_openpai_names)
+        render_openpai(&exposition, snapshot);
 }

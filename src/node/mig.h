@@ -12,6 +12,7 @@ struct mig_device {
     char profile[24]; /* "3g.20gb", "1c.3g.20gb", "1g.10gb+me" */
     unsigned index;   /* NVML's, within its GPU. */
     unsigned gpu_instance, compute_instance;
+    uint64_t total_bytes, used_bytes; /* 0 if unknown. */
     int caps[2]; /* The N of its two /dev/nvidia-caps/nvidia-capN; -1 if unknown. The agent adds
                     them. */
 };
@@ -24,7 +25,7 @@ struct mig {
     struct mig_device devices[GPU_MAX_MIG_DEVICES];
 };
 
-/* But for the caps. */
+/* But for the caps and the memory. */
 bool mig_equal(const struct mig *a, const struct mig *b);
 
 /* Whether it is fit to be part of a resource's name, once "+" is turned into ".". */

@@ -1,4 +1,4 @@
-/* The facts about a node's GPUs and driver, as plain data. src/driver writes them; all else reads.
+/* The facts about a node's GPUs and driver, as plain data. src/driver and src/tenants write them.
  *
  * A GPU has two numbers. Its *index* is NVML's, is what people see, and may change when the driver
  * is reopened. Its *position* in node->gpus follows the UUID, and is what masks of GPUs use. */
@@ -8,6 +8,7 @@
 #include "node/mig.h"
 #include "node/pci.h"
 #include "node/readings.h"
+#include "node/tenant.h"
 
 enum {
     NODE_MAX_GPUS = 64,
@@ -19,7 +20,8 @@ struct gpu_identity {
     char uuid[GPU_UUID_BYTES];
     char name[96], serial[32], part_number[80], vbios[32]; /* Each empty if unknown. */
     struct pci_address pci;
-    int minor; /* Of /dev/nvidiaN; -1 if there is none. */
+    int minor;             /* Of /dev/nvidiaN; -1 if there is none. */
+    unsigned is_numa_node; /* Its memory is the system's too, as on a GH200. */
 };
 
 /* Farthest first. */
@@ -110,6 +112,7 @@ struct driver {
     int cuda_version;                              /* 12020 is 12.2; 0 if unknown. */
     struct pending_call pending;                   /* One that concerns no single GPU. */
     char events_problem[96], topology_problem[96]; /* Empty while those are being read. */
+    int probe_pid; /* Of the one that the facts come from; 0 if there is none. */
     uint64_t probe_starts;
     unsigned probe_count; /* Our processes that may hold the driver open, dying ones included. */
     struct latency latency;
@@ -147,6 +150,9 @@ struct node {
     uint64_t excluded_slots, excluded_on_bus; /* Masks of `slots` and of bus.gpus. */
     uint64_t known;                           /* The positions in use. */
     struct gpu gpus[NODE_MAX_GPUS];
+    struct sight sight;
+    struct gpu_tenants tenants[NODE_MAX_GPUS]; /* This and the next are by position too. */
+    struct process_list processes[NODE_MAX_GPUS];
 };
 
 enum gpu_event_kind {

@@ -44,6 +44,19 @@ enum reading {
     READING_FABRIC_STATUS,     /* An NVML return code. */
     READING_FABRIC_SUMMARY,    /* enum fabric_summary */
     READING_INFOROM_CORRUPTED,
+    READING_SM_CLOCK_MHZ,
+    READING_MEMORY_CLOCK_MHZ,
+    READING_ENERGY_MILLIJOULES,
+    READING_MEMORY_BUSY_PERCENT,
+    READING_ENCODER_PERCENT,
+    READING_DECODER_PERCENT,
+    READING_NVLINK_KIB_PER_S,
+    READING_VGPU_LICENSED,
+    READING_GRAPHICS_ACTIVE_PPM,
+    READING_TENSOR_ACTIVE_PPM,
+    READING_DRAM_ACTIVE_PPM,
+    READING_PCIE_TX_BYTES_PER_S,
+    READING_PCIE_RX_BYTES_PER_S,
     READING_COUNT
 };
 
@@ -81,7 +94,7 @@ static inline uint64_t reading_value(const struct readings *readings, enum readi
     return reading_is_known(readings, which) ? readings->value[which] : 0;
 }
 
-/* The name in JSON and logs, or NULL for one that only the checks use. Its unit is the value's
+/* The name in JSON and logs, or NULL for one that is not shown there. Its unit is the value's
  * divided by reading_divisor. */
 const char *reading_name(enum reading which);
 unsigned reading_divisor(enum reading which);

@@ -42,3 +42,17 @@ void poll_pcie_and_fabric(struct poll *poll);
 
 /* Tries the first `link_count` links, and returns how many are worth trying next time. */
 unsigned poll_nvlinks(struct poll *poll, unsigned link_count);
+
+void poll_activity(struct poll *poll);
+void poll_license(struct poll *poll);
+
+/* The readings that are differences between two polls. Starts as zeros. */
+struct rates {
+    struct poll last;
+    int64_t read_at_ms;
+    bool has_nvlink_total, has_sample;
+    uint64_t nvlink_total_kib;
+    nvmlGpmSample_t samples[2]; /* The older first. */
+};
+
+void poll_rates(nvmlDevice_t device, struct rates *rates);

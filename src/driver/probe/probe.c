@@ -52,8 +52,9 @@ static void *watch_gpu(void *argument)
             lane_send(&links);
         }
         if (message.poll.readings.known || message.poll.failure == FAILURE_NONE) {
-            if (query_mig(devices[index], &mig.mig) || is_first_answer)
+            if (query_mig(devices[index], &mig.mig) || is_first_answer || mig.mig.count > 0)
                 lane_send(&mig);
+            report_processes(index, devices[index]);
         }
         lane_send(&message);
         if (is_first_answer)

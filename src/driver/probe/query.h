@@ -11,6 +11,9 @@ struct message query_readings(unsigned index, nvmlDevice_t device);
 /* Brings *known up to date, and returns true if it has changed. */
 bool query_mig(nvmlDevice_t device, struct mig *known);
 
+/* Sends its messages itself. */
+void report_processes(unsigned index, nvmlDevice_t device);
+
 struct message query_links(unsigned index, nvmlDevice_t device);
 
 /* Its PCIe paths to `peers`, a mask of indexes into `devices`. */

@@ -39,6 +39,9 @@ struct message query_identity(unsigned index, nvmlDevice_t *device)
     bool has_minor = NVML(nvmlDeviceGetMinorNumber, *device, &minor) == NVML_SUCCESS;
     identity->minor = has_minor && minor <= INT_MAX ? (int)minor : -1;
 
+    unsigned numa_node = 0;
+    identity->is_numa_node = NVML(nvmlDeviceGetNumaNodeId, *device, &numa_node) == NVML_SUCCESS;
+
     /* _v2's struct starts with the same fields, and is no larger. */
     nvmlPciInfo_t pci = {0};
     if (NVML(nvmlDeviceGetPciInfo_v3, *device, &pci) == NVML_SUCCESS ||

@@ -81,6 +81,12 @@ static nvmlReturn_t read_device(nvmlDevice_t parent, const struct mig *before,
         return NVML_ERROR_NOT_SUPPORTED;
     TEXT_COPY(device->uuid, uuid);
 
+    nvmlMemory_t memory = {0};
+    if (NVML(nvmlDeviceGetMemoryInfo, handle, &memory) == NVML_SUCCESS) {
+        device->total_bytes = memory.total;
+        device->used_bytes = memory.used;
+    }
+
     for (unsigned i = 0; i < before->count; i++) {
         if (text_equal(before->devices[i].uuid, uuid)) {
             TEXT_COPY(device->profile, before->devices[i].profile);

@@ -10,6 +10,7 @@ static struct seldom {
     unsigned good_polls;
     unsigned link_count;
     struct poll limits, inforom;
+    struct rates rates;
 } seldom_by_index[NODE_MAX_GPUS];
 
 static void read_memory(struct poll *poll)
@@ -34,6 +35,7 @@ static void read_load(struct poll *poll)
     nvmlUtilization_t utilization = {0};
     nvmlReturn_t code = NVML(nvmlDeviceGetUtilizationRates, poll->device, &utilization);
     poll_record(poll, READING_UTILIZATION_PERCENT, code, utilization.gpu);
+    poll_record(poll, READING_MEMORY_BUSY_PERCENT, code, utilization.memory);
 
     POLL_READ(poll, READING_TEMPERATURE_CELSIUS, unsigned, nvmlDeviceGetTemperature,
               NVML_TEMPERATURE_GPU);
@@ -80,12 +82,15 @@ static void add_seldom_readings(struct poll *poll, struct seldom *seldom)
     if (seldom->good_polls % POLLS_PER_LIMITS == 0) {
         seldom->limits = (struct poll){poll->device};
         read_limits(&seldom->limits);
+        poll_license(&seldom->limits);
     }
     if (seldom->good_polls % POLLS_PER_INFOROM == 1) {
         seldom->inforom = (struct poll){poll->device};
         read_inforom(&seldom->inforom);
     }
     seldom->good_polls++;
+    poll_rates(poll->device, &seldom->rates);
+    repeat(&poll->readings, &seldom->rates.last.readings);
     repeat(&poll->readings, &seldom->limits.readings);
     repeat(&poll->readings, &seldom->inforom.readings);
 }
@@ -97,6 +102,7 @@ struct message query_readings(unsigned index, nvmlDevice_t device)
 
     read_memory(&poll);
     read_load(&poll);
+    poll_activity(&poll);
     POLL_READ(&poll, READING_PERSISTENCE_MODE, nvmlEnableState_t, nvmlDeviceGetPersistenceMode);
     poll_memory_errors(&poll);
     /* After the counters, so that an error in them is never seen without its verdict. */

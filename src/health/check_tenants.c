@@ -1,0 +1,174 @@
+/* Who misuses a GPU, and what they leave behind. */
+#include "health/ledger.h"
+
+/* Before R510 the driver's reserve counts as used. It has been seen at up to 2.4 % of the memory.
+ */
+enum { RESERVE_MAX_FRACTION = 32 };
+
+/* Each MIG instance takes some memory while idle, on top of the reserve. */
+#define MIG_INSTANCE_MAX_IDLE_BYTES (64 * MIB)
+
+static bool is_past_grace(const struct health *health, int64_t since_ms)
+{
+    return since_ms && health->moment.now_ms - since_ms >= health->limits.grace_ms;
+}
+
+/* Since when it has been doing that, or 0. */
+static int64_t guilty_since_ms(const struct tenant *tenant, enum reason reason)
+{
+    if (reason == REASON_PROCESS_STUCK)
+        return tenant->stuck_since_ms;
+    return tenant->standing ==
+                   (reason == REASON_FOREIGN_PROCESS ? STANDING_FOREIGN : STANDING_ZOMBIE)
+               ? tenant->standing_since_ms
+               : 0;
+}
+
+bool health_accuses(const struct health *health, const struct tenant *tenant, enum reason reason)
+{
+    return is_past_grace(health, guilty_since_ms(tenant, reason));
+}
+
+static bool had_pod(const struct tenant *tenant)
+{
+    return tenant->origin.kind == ORIGIN_POD || *tenant->names.pod;
+}
+
+static const char *offence_of(const struct tenant *tenant, enum reason reason)
+{
+    if (reason == REASON_PROCESS_STUCK)
+        return "is in uninterruptible sleep, and makes no progress";
+    if (reason == REASON_ZOMBIE_CONTAINER)
+        return had_pod(tenant) ? "is still on the GPU, though its pod has ended"
+                               : "is on the GPU, and no pod owns that container";
+    return had_pod(tenant) ? "is on a GPU that its pod was not given"
+                           : "is on the GPU, outside any pod";
+}
+
+/* A finding that stands needs no second grace period, as after a restart, and no tenant of unknown
+ * standing clears a fence. */
+static void check_culprits(struct health *health, int gpu, enum reason reason,
+                           const struct tenant *tenants, size_t count, bool is_known)
+{
+    const struct finding *standing = findings_get(ledger_findings(health, gpu), reason);
+    bool is_fenced = standing && standing->verdict.severity == SEVERITY_FENCE;
+    const struct tenant *culprit = NULL;
+    unsigned culprits = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct tenant *tenant = &tenants[i];
+        is_known &= !is_fenced || tenant->standing != STANDING_UNKNOWN;
+        if (!health_accuses(health, tenant, reason) &&
+            !(is_fenced && guilty_since_ms(tenant, reason)))
+            continue;
+        culprits++;
+        if (!culprit || (had_pod(tenant) && !had_pod(culprit)))
+            culprit = tenant;
+    }
+    if (!culprit) {
+        if (is_known)
+            ledger_check(health, gpu, reason, ANSWER_NO, "%s", "");
+        return;
+    }
+
+    char evidence[400];
+    tenant_describe(culprit, evidence, sizeof(evidence));
+    TEXT_APPEND(evidence, " %s", offence_of(culprit, reason));
+    if (culprit->process.used_bytes != UNKNOWN_BYTES)
+        TEXT_APPEND(evidence, ", with %ju MiB", (uintmax_t)(culprit->process.used_bytes / MIB));
+    if (culprits > 1)
+        TEXT_APPEND(evidence, "; so are %u more", culprits - 1);
+
+    /* The kubelet takes the GPU for free only if its pod has gone, and others share a shared one
+     * anyway. */
+    bool can_fence =
+        gpu != HEALTH_NODE && (reason != REASON_ZOMBIE_CONTAINER ||
+                               (had_pod(culprit) && !(health->shared_gpus & BIT(gpu)) &&
+                                !health->node->gpus[gpu].mig.is_enabled));
+    ledger_hold(health, gpu, reason, can_fence ? SEVERITY_FENCE : SEVERITY_WARN, evidence);
+}
+
+/* What is in use beyond the driver's own, on a GPU that lists no process. */
+static uint64_t unexplained_bytes(struct gpu_record *record, const struct gpu *gpu)
+{
+    const struct readings *readings = &gpu->readings;
+    uint64_t used = reading_value(readings, READING_MEMORY_USED_BYTES);
+    uint64_t drivers = gpu->mig.count * MIG_INSTANCE_MAX_IDLE_BYTES;
+    if (!reading_is_known(readings, READING_MEMORY_RESERVED_BYTES)) {
+        /* The least that it has shown while idle, unless that is more than a reserve can be. */
+        uint64_t most = reading_value(readings, READING_MEMORY_TOTAL_BYTES) / RESERVE_MAX_FRACTION;
+        record->idle_bytes_plus_1 = MIN(record->idle_bytes_plus_1 ?: most + 1, used + 1);
+        drivers += record->idle_bytes_plus_1 - 1;
+    }
+    return used - MIN(drivers, used);
+}
+
+/* Returns true if memory is in use with no process to show for it. */
+static bool check_leak(struct health *health, unsigned position)
+{
+    const struct gpu *gpu = &health->node->gpus[position];
+    const struct process_list *processes = &health->node->processes[position];
+    struct gpu_record *record = &health->records[position];
+    const struct finding *standing = findings_get(&record->findings, REASON_MEMORY_LEAK);
+    /* Pages stay in use on a GPU that is a NUMA node, and under WSL they are Windows's. */
+    if (!processes->is_known || health_is_stale(health, position) || gpu->identity.is_numa_node ||
+        gpu->identity.minor < 0 || !reading_is_known(&gpu->readings, READING_MEMORY_USED_BYTES))
+        return false;
+
+    uint64_t leaked = processes->count ? 0 : unexplained_bytes(record, gpu);
+    bool is_leak = leaked > health->limits.leak_warning_bytes;
+    record->leak_since_ms = is_leak && health->node->sight.sees_processes
+                                ? record->leak_since_ms ?: health->moment.now_ms
+                                : 0;
+    if (!is_leak) {
+        /* With a process there, nothing tells its memory from the leak's. */
+        if (!processes->count || !standing || standing->verdict.severity < SEVERITY_FENCE)
+            ledger_check(health, (int)position, REASON_MEMORY_LEAK, ANSWER_NO, "%s", "");
+    } else if (is_past_grace(health, record->leak_since_ms) ||
+               (standing && record->leak_since_ms)) {
+        char evidence[400];
+        TEXT_FORMAT(evidence,
+                    "%ju MiB is in use beyond the driver's own, and no process is on the GPU",
+                    (uintmax_t)(leaked / MIB));
+        if (*record->last_tenant)
+            TEXT_APPEND(evidence, "; the last to leave was %s", record->last_tenant);
+        bool hurts = leaked >= health->limits.leak_fence_bytes && !gpu->mig.is_enabled;
+        ledger_hold(health, (int)position, REASON_MEMORY_LEAK,
+                    hurts ? SEVERITY_FENCE : SEVERITY_WARN, evidence);
+    }
+    return is_leak;
+}
+
+/* The one with the most memory is the likeliest to have left some behind. */
+static void remember_largest_tenant(struct gpu_record *record, const struct gpu_tenants *of_gpu)
+{
+    const struct tenant *largest = NULL;
+    for (size_t i = 0; i < of_gpu->count; i++) {
+        const struct tenant *tenant = &of_gpu->tenants[i];
+        if (tenant->origin.kind != ORIGIN_UNKNOWN &&
+            (!largest || tenant->process.used_bytes + 1 > largest->process.used_bytes + 1))
+            largest = tenant;
+    }
+    if (largest)
+        tenant_describe(largest, record->last_tenant, sizeof(record->last_tenant));
+}
+
+void check_tenants(struct health *health)
+{
+    static const enum reason offences[] = {REASON_ZOMBIE_CONTAINER, REASON_FOREIGN_PROCESS,
+                                           REASON_PROCESS_STUCK};
+
+    const struct node *node = health->node;
+    bool is_any_in_use = false;
+    FOR_EACH_BIT(gpu, node->driver.state == DRIVER_READY ? node->known : 0) {
+        const struct gpu_tenants *of_gpu = &node->tenants[gpu];
+        for (size_t i = 0; i < ARRAY_LEN(offences); i++)
+            check_culprits(health, (int)gpu, offences[i], of_gpu->tenants, of_gpu->count,
+                           node->processes[gpu].is_known);
+        remember_largest_tenant(&health->records[gpu], of_gpu);
+        bool is_in_use = check_leak(health, gpu) ? !node->sight.sees_processes : of_gpu->count > 0;
+        is_any_in_use |= is_in_use && !node->gpus[gpu].is_excluded;
+    }
+    check_culprits(health, HEALTH_NODE, REASON_PROCESS_STUCK, node->sight.stuck,
+                   node->sight.stuck_count, true);
+    health_report(health, REASON_TENANTS_UNKNOWN, is_any_in_use ? node->sight.gap : "");
+}

@@ -1,0 +1,128 @@
+#include "kubelet/pod_lister.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/timer.h"
+#include "grpc/grpc.h"
+#include "podresources.pb-c.h"
+
+enum { POLLS_PER_LIST = 5, LIST_TIMEOUT_MS = 10000, LIST_MAX_PODS = 16384 };
+
+struct pod_lister {
+    struct event_base *base;
+    struct pod_lister_spec spec;
+    char *path;
+    struct timer ask;
+    struct grpc_client *client;
+    bool is_asking;
+    int64_t asked_ms;
+    struct pod_list list;
+};
+
+static void finish(struct pod_lister *lister, const char *problem)
+{
+    struct pod_list *list = &lister->list;
+    lister->is_asking = false;
+    if (*problem) {
+        grpc_client_free(STEAL(lister->client));
+        roster_clear(&list->roster);
+        list->asked_ms = 0;
+        TEXT_COPY(list->problem, problem);
+    }
+    list->has_kubelet = list->asked_ms || file_exists("%s", lister->path) ||
+                        file_exists("%s", lister->spec.kubelet_socket) ||
+                        getenv("KUBERNETES_SERVICE_HOST");
+    lister->spec.on_list(list, lister->spec.context);
+}
+
+static void add_container(struct pod *pod, const V1__ContainerResources *container)
+{
+    pod_add_container(pod, container->name);
+    pod->has_claim |= container->n_dynamic_resources > 0;
+    for (size_t i = 0; i < container->n_devices; i++) {
+        for (size_t j = 0; j < container->devices[i]->n_device_ids; j++)
+            pod_add_hold(pod, container->devices[i]->resource_name,
+                         container->devices[i]->device_ids[j]);
+    }
+}
+
+static void on_message(const void *message, void *context)
+{
+    const V1__ListPodResourcesResponse *response = message;
+    struct pod_lister *lister = context;
+    roster_clear(&lister->list.roster);
+    /* With a part of the list, the rest would look ended. */
+    lister->list.asked_ms = response->n_pod_resources <= LIST_MAX_PODS ? lister->asked_ms : 0;
+    for (size_t i = 0; lister->list.asked_ms && i < response->n_pod_resources; i++) {
+        const V1__PodResources *given = response->pod_resources[i];
+        struct pod *pod = roster_add_pod(&lister->list.roster, given->pod_namespace, given->name);
+        for (size_t j = 0; j < given->n_containers; j++)
+            add_container(pod, given->containers[j]);
+    }
+}
+
+static void on_done(enum grpc_status status, const char *text, void *context)
+{
+    struct pod_lister *lister = context;
+    char problem[sizeof(lister->list.problem)] = "";
+    if (status != GRPC_OK)
+        TEXT_FORMAT(problem, "the kubelet's List failed with status %d: %s", status, text);
+    else if (!lister->list.asked_ms)
+        TEXT_FORMAT(problem, "the kubelet gave none, or more pods than the limit of %d",
+                    LIST_MAX_PODS);
+    finish(lister, problem);
+}
+
+static void ask(void *context)
+{
+    struct pod_lister *lister = context;
+    struct error err;
+    lister->asked_ms = clock_now_ms();
+    if (!lister->client && grpc_client_new(lister->base, lister->path, &lister->client, &err) < 0) {
+        TEXT_APPEND(err.text, "; mount that directory, or set --kubelet-dir");
+        finish(lister, err.text);
+        return;
+    }
+    lister->list.sees_kubelet = grpc_client_sees_peer(lister->client);
+    grpc_client_call(
+        lister->client,
+        &(struct grpc_request){
+            .path = "/v1.PodResourcesLister/List",
+            .message = &(V1__ListPodResourcesRequest)V1__LIST_POD_RESOURCES_REQUEST__INIT,
+            .response = &v1__list_pod_resources_response__descriptor,
+            .timeout_ms = LIST_TIMEOUT_MS,
+            .on_message = on_message,
+            .on_done = on_done,
+            .context = lister,
+        });
+}
+
+void pod_lister_tick(struct pod_lister *lister, bool is_urgent)
+{
+    int64_t interval_ms = lister->spec.poll_interval_ms * (is_urgent ? 1 : POLLS_PER_LIST);
+    if (lister->is_asking || (lister->asked_ms && clock_now_ms() - lister->asked_ms < interval_ms))
+        return;
+    lister->is_asking = true;
+    timer_after(&lister->ask, 0);
+}
+
+struct pod_lister *pod_lister_new(struct event_base *base, const struct pod_lister_spec *spec)
+{
+    struct pod_lister *lister = xcalloc(1, sizeof(*lister));
+    lister->base = base;
+    lister->spec = *spec;
+    lister->path = xasprintf("%s/pod-resources/kubelet.sock", spec->kubelet_dir);
+    timer_init(&lister->ask, base, ask, lister);
+    return lister;
+}
+
+void pod_lister_free(struct pod_lister *lister)
+{
+    if (!lister)
+        return;
+    grpc_client_free(lister->client);
+    timer_clear(&lister->ask);
+    roster_clear(&lister->list.roster);
+    free(lister->path);
+    free(lister);
+}

@@ -1,0 +1,24 @@
+/* Asks the kubelet's pod-resources API which containers hold which devices. It has no watch call.
+ */
+#pragma once
+
+#include "tenants/tracer.h"
+
+#include <event2/event.h>
+
+struct pod_lister;
+
+struct pod_lister_spec {
+    const char *kubelet_dir;
+    const char *kubelet_socket; /* For device plugins; a second sign that there is a kubelet. */
+    int64_t poll_interval_ms;
+    /* With a list or with the reason for none. It takes the roster. */
+    void (*on_list)(struct pod_list *list, void *context);
+    void *context;
+};
+
+struct pod_lister *pod_lister_new(struct event_base *base, const struct pod_lister_spec *spec);
+void pod_lister_free(struct pod_lister *lister);
+
+/* Call often. It asks every five polls, or every poll if `is_urgent`. */
+void pod_lister_tick(struct pod_lister *lister, bool is_urgent);

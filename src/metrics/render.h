@@ -1,0 +1,29 @@
+/* The parts of /metrics. For src/metrics alone. */
+#pragma once
+
+#include "health/snapshot.h"
+#include "metrics/exposition.h"
+
+#define GAUGE(name, help) (&(const struct family){"gpuwarden_" name, "gauge", help})
+#define COUNTER(name, help) (&(const struct family){"gpuwarden_" name, "counter", help})
+
+enum { CULPRITS_MAX = 16 }; /* Series for each GPU and reason. */
+
+void render_single(struct exposition *out, const struct family *family, double value);
+void render_latency(struct exposition *out, const struct family *family,
+                    const struct latency *latency);
+
+/* The positions whose readings are current. */
+uint64_t render_fresh_gpus(const struct snapshot *snapshot);
+
+/* Up to CULPRITS_MAX of the tenants that a finding is about. `gpu` may be HEALTH_NODE. */
+size_t render_find_culprits(const struct snapshot *snapshot, int gpu, enum reason reason,
+                            const struct tenant **out);
+
+void render_tenants(struct exposition *out, const struct snapshot *snapshot);
+void render_own_use(struct exposition *out, const struct snapshot *snapshot);
+
+/* Under other exporters' names, so that their dashboards and alerts keep working. */
+void render_dcgm(struct exposition *out, const struct snapshot *snapshot);
+void render_gke(struct exposition *out, const struct snapshot *snapshot);
+void render_openpai(struct exposition *out, const struct snapshot *snapshot);

@@ -1,0 +1,86 @@
+#include "metrics/render.h"
+
+#define CONTAINER_LABELS(uuid, usage)                                                \
+    "uuid", uuid, "namespace", (usage)->namespace, "pod", (usage)->pod, "container", \
+        (usage)->container
+
+size_t render_find_culprits(const struct snapshot *snapshot, int gpu, enum reason reason,
+                            const struct tenant **out)
+{
+    const struct node *node = snapshot->node;
+    bool is_node = gpu == HEALTH_NODE;
+    const struct tenant *tenants = is_node ? node->sight.stuck : node->tenants[gpu].tenants;
+    size_t count = is_node ? node->sight.stuck_count : node->tenants[gpu].count, found = 0;
+    if (!findings_get(is_node ? &snapshot->health->of_node : health_findings(snapshot->health, gpu),
+                      reason))
+        return 0;
+    for (size_t i = 0; i < count && found < CULPRITS_MAX; i++) {
+        if (health_accuses(snapshot->health, &tenants[i], reason))
+            out[found++] = &tenants[i];
+    }
+    return found;
+}
+
+static void render_culprits_of(struct exposition *out, const struct snapshot *snapshot, int gpu,
+                               const char *uuid)
+{
+    static const enum reason offences[] = {REASON_ZOMBIE_CONTAINER, REASON_FOREIGN_PROCESS,
+                                           REASON_PROCESS_STUCK};
+
+    for (size_t i = 0; i < ARRAY_LEN(offences); i++) {
+        const struct tenant *culprits[CULPRITS_MAX];
+        size_t count = render_find_culprits(snapshot, gpu, offences[i], culprits);
+        for (size_t j = 0; j < count; j++)
+            exposition_sample(out, 1, "uuid", uuid, "reason", reasons[offences[i]].name, "pid",
+                              text_int(culprits[j]->process.pid).text, "process", culprits[j]->name,
+                              "namespace", culprits[j]->names.namespace, "pod",
+                              culprits[j]->names.pod, "container_id",
+                              culprits[j]->origin.container_id);
+    }
+}
+
+void render_tenants(struct exposition *out, const struct snapshot *snapshot)
+{
+    const struct node *node = snapshot->node;
+    uint64_t measured = 0;
+    FOR_EACH_BIT(i, render_fresh_gpus(snapshot))
+        measured |= node->tenants[i].has_use ? BIT(i) : 0;
+
+    exposition_begin(out, GAUGE("gpu_processes", "The processes on the GPU."));
+    FOR_EACH_BIT(i, render_fresh_gpus(snapshot)) {
+        if (node->processes[i].is_known && node->sight.sees_processes)
+            exposition_sample(out, node->processes[i].count, "uuid", node->gpus[i].identity.uuid);
+    }
+
+    exposition_begin(
+        out, GAUGE("container_devices", "The devices of this GPU that the container holds."));
+    FOR_EACH_BIT(i, node->known) {
+        FOR_EACH_USAGE(usage, &node->tenants[i]) {
+            if (usage->devices)
+                exposition_sample(out, usage->devices,
+                                  CONTAINER_LABELS(node->gpus[i].identity.uuid, usage), "resource",
+                                  usage->resource);
+        }
+    }
+    exposition_begin(
+        out, GAUGE("container_memory_used_bytes", "The GPU memory of the container's processes."));
+    FOR_EACH_BIT(i, measured) {
+        FOR_EACH_USAGE(usage, &node->tenants[i])
+            exposition_sample(out, usage->used_bytes,
+                              CONTAINER_LABELS(node->gpus[i].identity.uuid, usage));
+    }
+    exposition_begin(out, GAUGE("container_utilization_ratio",
+                                "The share of the time in which its kernels ran."));
+    FOR_EACH_BIT(i, measured) {
+        if (!node->processes[i].has_utilization)
+            continue;
+        FOR_EACH_USAGE(usage, &node->tenants[i])
+            exposition_sample(out, usage->utilization_percent / 100.0,
+                              CONTAINER_LABELS(node->gpus[i].identity.uuid, usage));
+    }
+
+    exposition_begin(out, GAUGE("culprit", "1 for each process that a finding is about."));
+    render_culprits_of(out, snapshot, HEALTH_NODE, "");
+    FOR_EACH_BIT(i, node->known)
+        render_culprits_of(out, snapshot, (int)i, node->gpus[i].identity.uuid);
+}

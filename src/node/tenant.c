@@ -1,0 +1,32 @@
+#include "node/tenant.h"
+
+#include "base/text.h"
+
+int usage_compare(const void *a, const void *b)
+{
+    const struct usage *first = a, *second = b;
+    return strcmp(first->namespace, second->namespace) ?: strcmp(first->pod, second->pod) ?: strcmp(first->container, second->container);
+}
+
+const char *standing_name(enum standing standing)
+{
+    return (const char *const[]){"unknown", "owner", "allowed", "foreign", "zombie"}[standing];
+}
+
+void tenant_describe(const struct tenant *tenant, char *out, size_t size)
+{
+    const struct pod_names *names = &tenant->names;
+    text_format(out, size, "%s (pid %u)", *tenant->name ? tenant->name : "a process",
+                tenant->process.pid);
+    if (*names->pod)
+        text_append(out, size, " of pod %s/%.100s", names->namespace, names->pod);
+    else if (*tenant->origin.pod_uid)
+        text_append(out, size, " of pod %s", tenant->origin.pod_uid);
+    else if (tenant->origin.kind == ORIGIN_HOST)
+        text_append(out, size, " on the host");
+
+    if (*names->container)
+        text_append(out, size, ", container %s", names->container);
+    else if (*tenant->origin.container_id)
+        text_append(out, size, " in container %.12s", tenant->origin.container_id);
+}

@@ -1,0 +1,92 @@
+/* Who is on a GPU. The driver gives the processes, and src/tenants the rest. */
+#pragma once
+
+#include "base/util.h"
+
+enum { GPU_MAX_PROCESSES = 512, NODE_MAX_STUCK_PROCESSES = 8 };
+
+#define UNKNOWN_BYTES UINT64_MAX
+#define UNKNOWN_NUMBER UINT32_MAX
+
+struct gpu_process {
+    uint32_t pid;
+    uint32_t gpu_instance;        /* UNKNOWN_NUMBER outside MIG. */
+    uint32_t utilization_percent; /* Or UNKNOWN_NUMBER. */
+    uint64_t used_bytes;          /* Or UNKNOWN_BYTES. */
+};
+
+struct process_list {
+    bool is_known; /* The last poll gave every list, whole. */
+    bool has_utilization;
+    unsigned count;
+    struct gpu_process items[GPU_MAX_PROCESSES]; /* By pid. */
+};
+
+/* What a process's cgroup says. */
+struct origin {
+    enum { ORIGIN_UNKNOWN, ORIGIN_HOST, ORIGIN_CONTAINER, ORIGIN_POD } kind;
+    char pod_uid[40];
+    char container_id[65];
+};
+
+/* Each is empty if unknown. */
+struct pod_names {
+    char namespace[64], pod[254], container[64];
+};
+
+enum standing {
+    STANDING_UNKNOWN,
+    STANDING_OWNER,
+    STANDING_ALLOWED,
+    STANDING_FOREIGN, /* A host process, or a pod that was not given this GPU. */
+    STANDING_ZOMBIE,  /* A container that no live pod owns. */
+};
+
+struct tenant {
+    struct gpu_process process;
+    uint64_t start_ticks; /* With the pid, it names one process for good. */
+    uint64_t cpu_ticks;
+    char name[32];
+    struct origin origin;
+    struct pod_names names;
+    enum standing standing;
+    int64_t first_seen_ms, standing_since_ms;
+    int64_t stuck_since_ms; /* In uninterruptible sleep, with no progress; otherwise 0. */
+};
+
+/* One container on one GPU: it holds devices there, or has processes, or both. */
+struct usage {
+    const char *namespace, *pod, *container;
+    const char *resource; /* NULL unless it holds a device. */
+    unsigned devices;
+    uint32_t gpu_instance; /* That it holds; UNKNOWN_NUMBER for none, or for several. */
+    uint64_t used_bytes;
+    unsigned utilization_percent;
+};
+
+struct gpu_tenants {
+    bool has_use; /* The usages' memory and utilisation are known. */
+    size_t count, usage_count;
+    struct tenant *tenants; /* By pid. */
+    struct usage *usages;
+};
+
+#define FOR_EACH_USAGE(row, of_gpu)                  \
+    for (const struct usage *row = (of_gpu)->usages; \
+         (row) && (row) < (of_gpu)->usages + (of_gpu)->usage_count; (row)++)
+
+/* By namespace, pod and container. Takes two of struct usage, as qsort gives them. */
+int usage_compare(const void *a, const void *b);
+
+/* What is known of the node's tenants as a whole. */
+struct sight {
+    bool sees_processes; /* Our pids are the driver's, and it hides none from us. */
+    char gap[300];       /* What cannot be seen, and the cure; or empty. */
+    unsigned stuck_count;
+    struct tenant stuck[NODE_MAX_STUCK_PROCESSES]; /* NVIDIA's tools, which are in no GPU's list. */
+};
+
+const char *standing_name(enum standing standing);
+
+/* "python3 (pid 41) of pod team/train, container main" */
+void tenant_describe(const struct tenant *tenant, char *out, size_t size);

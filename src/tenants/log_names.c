@@ -1,0 +1,108 @@
+#include "tenants/log_names.h"
+
+#include <dirent.h>
+
+enum { MAX_ENTRIES = 16384, CONTAINER_ID_CHARS = 64 };
+
+/* NAMESPACE_POD_UID */
+static void add_pod(struct text_list *list, char *name)
+{
+    char *first = strchr(name, '_'), *last = strrchr(name, '_');
+    if (!first || first == last)
+        return;
+    *first = *last = '\0';
+    text_list_add(list, "%s/%s/%s/", last + 1, name, first + 1);
+}
+
+/* POD_NAMESPACE_CONTAINER-ID.log */
+static void add_container(struct text_list *list, char *name)
+{
+    char *suffix = strrchr(name, '.'), *dash = strrchr(name, '-');
+    if (!suffix || !dash || suffix - dash != CONTAINER_ID_CHARS + 1)
+        return;
+    *suffix = *dash = '\0';
+    char *container = strrchr(name, '_');
+    char *namespace = container ? memrchr(name, '_', container - name) : NULL;
+    if (!namespace)
+        return;
+    *container = *namespace = '\0';
+    text_list_add(list, "%s/%s/%s/%s", dash + 1, namespace + 1, name, container + 1);
+}
+
+static int compare_items(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool read_dir(const char *root, const char *name, void (*add)(struct text_list *, char *),
+                     struct text_list *list)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", root, name);
+    DIR *dir = opendir(path);
+    if (!dir)
+        return false;
+    for (struct dirent *entry; list->count < MAX_ENTRIES && (entry = readdir(dir));) {
+        char copy[NAME_MAX + 1];
+        TEXT_COPY(copy, entry->d_name);
+        add(list, copy);
+    }
+    closedir(dir);
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof(*list->items), compare_items);
+    return list->count < MAX_ENTRIES;
+}
+
+void log_names_read(struct log_names *names, const char *log_root, int64_t now_ms)
+{
+    log_names_clear(names);
+    names->read_at_ms = now_ms;
+    names->is_readable = read_dir(log_root, "pods", add_pod, &names->pods);
+    read_dir(log_root, "containers", add_container, &names->containers);
+}
+
+void log_names_clear(struct log_names *names)
+{
+    text_list_clear(&names->pods);
+    text_list_clear(&names->containers);
+}
+
+static void split_item(const char *item, struct pod_names *out)
+{
+    AUTO_FREE char *copy = xstrdup(strchr(item, '/') + 1);
+    char *rest = copy;
+    TEXT_COPY(out->namespace, strsep(&rest, "/"));
+    TEXT_COPY(out->pod, strsep(&rest, "/"));
+    if (rest && *rest)
+        TEXT_COPY(out->container, rest);
+}
+
+static int compare_id(const void *key, const void *item)
+{
+    return strncmp(key, *(char *const *)item, strlen(key));
+}
+
+static bool find(const struct text_list *list, const char *id, struct pod_names *out)
+{
+    char key[CONTAINER_ID_CHARS + 2];
+    TEXT_FORMAT(key, "%s/", id);
+    char **item = *id && list->count
+                      ? bsearch(key, list->items, list->count, sizeof(*list->items), compare_id)
+                      : NULL;
+    if (item)
+        split_item(*item, out);
+    return item;
+}
+
+bool log_names_find(const struct log_names *names, const struct origin *origin,
+                    struct pod_names *out)
+{
+    /* The pod's comes second and wins, as a long name is cut short in a container's file name. */
+    bool has_container = find(&names->containers, origin->container_id, out);
+    bool has_pod = find(&names->pods, origin->pod_uid, out);
+    return origin->kind == ORIGIN_POD ? has_pod : has_container;
+}
+
+void log_names_of_pod(const struct log_names *names, size_t i, struct pod_names *out)
+{
+    split_item(names->pods.items[i], out);
+}

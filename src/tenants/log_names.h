@@ -1,0 +1,22 @@
+/* The names of pods and containers, by the IDs that cgroups have. The pod list has no IDs, but the
+ * names of the kubelet's log files have both, and reading those takes no credentials. */
+#pragma once
+
+#include "base/text_list.h"
+#include "node/tenant.h"
+
+/* Starts as zeros. Each item is "ID/NAMESPACE/POD/CONTAINER", and each list sorted. */
+struct log_names {
+    int64_t read_at_ms;
+    bool is_readable; /* The pods' directory is. */
+    struct text_list pods, containers;
+};
+
+void log_names_read(struct log_names *names, const char *log_root, int64_t now_ms);
+void log_names_clear(struct log_names *names);
+
+/* Fills in what it knows, and returns true if the pod or the container is there. */
+bool log_names_find(const struct log_names *names, const struct origin *origin,
+                    struct pod_names *out);
+
+void log_names_of_pod(const struct log_names *names, size_t i, struct pod_names *out);

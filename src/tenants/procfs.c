@@ -1,0 +1,128 @@
+#include "tenants/procfs.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "tenants/cgroup.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#define CGROUP_FILE_MAX_BYTES (16 * KIB)
+
+/* The kernel gives its first PID namespace this fixed number. */
+#define HOST_PID_NAMESPACE "pid:[4026531836]"
+
+enum { FIELD_STATE = 3, FIELD_USER_TICKS = 14, FIELD_SYSTEM_TICKS = 15, FIELD_START_TICKS = 22 };
+
+struct process_stat {
+    char name[32];
+    char state;
+    uint64_t cpu_ticks, start_ticks;
+};
+
+/* The name is in parentheses, and may hold any byte, so the fields start at the last of those. */
+static struct process_stat read_stat(const char *proc_root, uint32_t pid)
+{
+    struct process_stat stat = {""};
+    char text[KIB];
+    AUTO_FREE char *path = xasprintf("%s/%u/stat", proc_root, pid);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    text[MAX(fd < 0 ? 0 : read(fd, text, sizeof(text) - 1), 0)] = '\0';
+
+    char *name = strchr(text, '('), *rest = strrchr(text, ')');
+    if (!name || !rest || rest < name)
+        return stat;
+    *rest++ = '\0';
+    TEXT_COPY(stat.name, name + 1);
+    char *word;
+    for (int field = FIELD_STATE; field <= FIELD_START_TICKS && (word = strtok_r(rest, " ", &rest));
+         field++) {
+        if (field == FIELD_STATE)
+            stat.state = *word;
+        else if (field == FIELD_USER_TICKS || field == FIELD_SYSTEM_TICKS)
+            stat.cpu_ticks += strtoull(word, NULL, 10);
+        else if (field == FIELD_START_TICKS)
+            stat.start_ticks = strtoull(word, NULL, 10);
+    }
+    return stat;
+}
+
+static struct origin read_origin(const char *proc_root, uint32_t pid)
+{
+    AUTO_FREE char *path = xasprintf("%s/%u/cgroup", proc_root, pid);
+    AUTO_FREE char *text = NULL;
+    struct error err;
+    return file_read(path, CGROUP_FILE_MAX_BYTES, &text, NULL, &err) < 0
+               ? (struct origin){ORIGIN_UNKNOWN}
+               : cgroup_parse(text);
+}
+
+static bool origin_equal(const struct origin *a, const struct origin *b)
+{
+    return a->kind == b->kind && text_equal(a->pod_uid, b->pod_uid) &&
+           text_equal(a->container_id, b->container_id);
+}
+
+void procfs_trace(const char *proc_root, struct tenant *tenant, int64_t now_ms)
+{
+    struct process_stat stat = read_stat(proc_root, tenant->process.pid);
+    bool is_same = tenant->first_seen_ms && stat.start_ticks == tenant->start_ticks;
+
+    /* A process never leaves its pod, but one can be moved into a container just after its start.
+     */
+    struct origin origin = tenant->origin;
+    if (!is_same || !stat.state || tenant->standing != STANDING_OWNER)
+        origin = read_origin(proc_root, tenant->process.pid);
+    if (!is_same || !origin_equal(&origin, &tenant->origin))
+        *tenant =
+            (struct tenant){tenant->process,  stat.start_ticks,        stat.cpu_ticks,
+                            .origin = origin, .first_seen_ms = now_ms, .standing_since_ms = now_ms};
+
+    /* A process that waits on a busy disk is often in D too, but it gets on. */
+    if (stat.state != 'D')
+        tenant->stuck_since_ms = 0;
+    else if (!tenant->stuck_since_ms || stat.cpu_ticks != tenant->cpu_ticks)
+        tenant->stuck_since_ms = now_ms;
+    tenant->cpu_ticks = stat.cpu_ticks;
+    TEXT_COPY(tenant->name, stat.name);
+}
+
+bool procfs_is_in_host_namespace(const char *proc_root)
+{
+    AUTO_FREE char *path = xasprintf("%s/self/ns/pid", proc_root);
+    char target[64] = "";
+    return readlink(path, target, sizeof(target) - 1) < 0 || text_equal(target, HOST_PID_NAMESPACE);
+}
+
+static bool is_among_stuck(const struct sight *sight, uint32_t pid)
+{
+    for (unsigned i = 0; i < sight->stuck_count; i++) {
+        if (sight->stuck[i].process.pid == pid)
+            return true;
+    }
+    return false;
+}
+
+void procfs_find_stuck_tools(const char *proc_root, struct sight *sight, int64_t now_ms)
+{
+    DIR *dir = opendir(proc_root);
+    for (struct dirent *entry;
+         dir && sight->stuck_count < NODE_MAX_STUCK_PROCESSES && (entry = readdir(dir));) {
+        uint64_t pid;
+        if (!text_to_uint(entry->d_name, UINT32_MAX, &pid) || is_among_stuck(sight, pid))
+            continue;
+        struct process_stat stat = read_stat(proc_root, pid);
+        /* The driver's own kernel threads idle in D. */
+        bool is_tool =
+            (text_after(stat.name, "nvidia-") && !text_after(stat.name, "nvidia-modeset") &&
+             !text_after(stat.name, "nvidia-drm")) ||
+            text_after(stat.name, "nv-hostengine");
+        if (stat.state == 'D' && is_tool) {
+            struct tenant *tenant = &sight->stuck[sight->stuck_count++];
+            *tenant = (struct tenant){{pid, UNKNOWN_NUMBER, UNKNOWN_NUMBER, UNKNOWN_BYTES}};
+            procfs_trace(proc_root, tenant, now_ms);
+        }
+    }
+    if (dir)
+        closedir(dir);
+}

@@ -1,0 +1,16 @@
+/* What /proc says of a process. Only files are read that take no lock on its memory: "cmdline"
+ * would block for as long as the process is stuck in the driver. */
+#pragma once
+
+#include "node/tenant.h"
+
+/* Brings a tenant up to date by its pid. If that has passed to another process, or to none, all
+ * that was known of the old one is dropped. */
+void procfs_trace(const char *proc_root, struct tenant *tenant, int64_t now_ms);
+
+/* Whether our pids are the host's. True, too, of a tree that does not say. */
+bool procfs_is_in_host_namespace(const char *proc_root);
+
+/* Adds the NVIDIA tools that are in uninterruptible sleep to sight->stuck. It reads every process.
+ */
+void procfs_find_stuck_tools(const char *proc_root, struct sight *sight, int64_t now_ms);

@@ -1,0 +1,17 @@
+/* Whether a tenant has a right to its GPU. Pure. When in doubt the answer is unknown, which accuses
+ * nobody. */
+#pragma once
+
+#include "tenants/roster.h"
+
+struct testimony {
+    const struct text_list *allowed;
+    const struct roster *roster; /* NULL if there is no pod list. */
+    int64_t roster_asked_ms;
+    bool is_in_logs; /* The kubelet has a log for its pod. */
+    int64_t
+        logs_trusted_ms; /* When the logs were read, if a pod's absence from them counts; else 0. */
+};
+
+enum standing standing_judge(const struct tenant *tenant, unsigned gpu,
+                             const struct testimony *testimony);

@@ -1,0 +1,180 @@
+#include "tenants/tracer.h"
+
+#include "tenants/procfs.h"
+#include "tenants/standing.h"
+#include "tenants/usage.h"
+
+enum { POLLS_PER_LOG_READ = 5, POLLS_PER_PROCESS_SCAN = 30 };
+
+struct round {
+    struct tracer *tracer;
+    const struct tracer_spec *spec;
+    struct node *node;
+    int64_t now_ms;
+    struct text_list allowed;
+};
+
+void tracer_take_list(struct tracer *tracer, struct pod_list *list)
+{
+    list->sees_kubelet |=
+        tracer->list.sees_kubelet; /* Namespaces do not change while it is away. */
+    roster_clear(&tracer->list.roster);
+    tracer->list = STEAL_LEAVING(*list, (struct pod_list){0});
+    tracer->has_new_list = true;
+}
+
+/* If no live pod has a log there, this is not the kubelet's directory, and every pod would look
+ * ended. */
+static bool are_logs_trusted(const struct tracer *tracer)
+{
+    bool is_trusted = tracer->list.roster.count == 0;
+    for (size_t i = 0; !is_trusted && i < tracer->logs.pods.count; i++) {
+        struct pod_names names;
+        log_names_of_pod(&tracer->logs, i, &names);
+        is_trusted = roster_find(&tracer->list.roster, &names);
+    }
+    return is_trusted && tracer->logs.is_readable;
+}
+
+static void judge(struct round *round, unsigned gpu, struct tenant *tenant)
+{
+    struct tracer *tracer = round->tracer;
+    struct testimony testimony = {&round->allowed,
+                                  tracer->list.asked_ms ? &tracer->list.roster : NULL,
+                                  tracer->list.asked_ms};
+
+    if (tenant->origin.kind >= ORIGIN_CONTAINER) {
+        bool is_newer = tenant->first_seen_ms > tracer->logs.read_at_ms;
+        if (round->now_ms - tracer->logs.read_at_ms >=
+            round->spec->poll_interval_ms * (is_newer ? 1 : POLLS_PER_LOG_READ))
+            log_names_read(&tracer->logs, round->spec->log_root, round->now_ms);
+        testimony.is_in_logs = log_names_find(&tracer->logs, &tenant->origin, &tenant->names);
+    }
+    if (tenant->origin.kind == ORIGIN_POD && !testimony.is_in_logs && testimony.roster) {
+        tracer->has_untrusted_logs = !are_logs_trusted(tracer);
+        testimony.logs_trusted_ms = tracer->has_untrusted_logs ? 0 : tracer->logs.read_at_ms;
+    }
+
+    enum standing standing = standing_judge(tenant, gpu, &testimony);
+    if (standing != tenant->standing)
+        tenant->standing_since_ms = round->now_ms;
+    tenant->standing = standing;
+    tracer->is_in_doubt |=
+        standing == STANDING_UNKNOWN && tenant->first_seen_ms > tracer->list.asked_ms;
+}
+
+/* Both lists are in order of pid, so what is known of a process carries over in one pass. */
+static void trace_gpu(struct round *round, unsigned gpu, bool reads_proc)
+{
+    const struct process_list *processes = &round->node->processes[gpu];
+    struct gpu_tenants *of_gpu = &round->node->tenants[gpu];
+    AUTO_FREE struct tenant *before = of_gpu->tenants;
+    size_t before_count = of_gpu->count, next = 0;
+    bool sees = round->node->sight.sees_processes;
+
+    of_gpu->count = round->node->known & BIT(gpu) ? processes->count : 0;
+    of_gpu->tenants = of_gpu->count ? xcalloc(of_gpu->count, sizeof(*before)) : NULL;
+    of_gpu->has_use = sees && processes->is_known;
+    for (size_t i = 0; i < of_gpu->count; i++) {
+        struct tenant *tenant = &of_gpu->tenants[i];
+        while (next < before_count && before[next].process.pid < processes->items[i].pid)
+            next++;
+        if (next < before_count && before[next].process.pid == processes->items[i].pid)
+            *tenant = before[next];
+        tenant->process = processes->items[i];
+        if (!sees)
+            continue;
+        if (reads_proc || !tenant->first_seen_ms)
+            procfs_trace(round->spec->proc_root, tenant, round->now_ms);
+        judge(round, gpu, tenant);
+        /* A pod's process with no name may be any holder's, whose zeros would then be false. */
+        of_gpu->has_use &= *tenant->names.pod || tenant->origin.kind != ORIGIN_POD ||
+                           tenant->standing == STANDING_ZOMBIE;
+    }
+    usage_sum(of_gpu, gpu, &round->tracer->list.roster);
+}
+
+static void trace_stuck_tools(struct round *round)
+{
+    struct tracer *tracer = round->tracer;
+    struct sight *sight = &round->node->sight;
+    unsigned kept = 0;
+    if (round->now_ms - tracer->stuck_traced_at_ms < round->spec->poll_interval_ms)
+        return;
+    tracer->stuck_traced_at_ms = round->now_ms;
+    for (unsigned i = 0; i < sight->stuck_count; i++) {
+        procfs_trace(round->spec->proc_root, &sight->stuck[i], round->now_ms);
+        if (sight->stuck[i].stuck_since_ms)
+            sight->stuck[kept++] = sight->stuck[i];
+    }
+    sight->stuck_count = kept;
+
+    /* The first scan waits too, to keep it out of the way of the first list. */
+    tracer->scanned_at_ms = tracer->scanned_at_ms ?: round->now_ms;
+    if (round->now_ms - tracer->scanned_at_ms >=
+        POLLS_PER_PROCESS_SCAN * round->spec->poll_interval_ms) {
+        tracer->scanned_at_ms = round->now_ms;
+        procfs_find_stuck_tools(round->spec->proc_root, sight, round->now_ms);
+    }
+}
+
+static void describe_gap(const struct tracer *tracer, const struct tracer_spec *spec,
+                         struct sight *sight)
+{
+    sight->gap[0] = '\0';
+    if (!sight->sees_processes)
+        TEXT_COPY(sight->gap, "the agent is not in the host's PID namespace, so it cannot see who "
+                              "is on the GPUs; give "
+                              "its pod hostPID");
+    else if (tracer->list.has_kubelet && *tracer->list.problem)
+        TEXT_FORMAT(sight->gap, "there is no pod list: %s", tracer->list.problem);
+    else if (tracer->has_untrusted_logs)
+        TEXT_FORMAT(
+            sight->gap,
+            "no live pod has a directory in %s/pods, so pods cannot be named; mount the kubelet's "
+            "logs at --log-root",
+            spec->log_root);
+}
+
+void tracer_update(struct tracer *tracer, const struct tracer_spec *spec, struct node *node,
+                   int64_t now_ms)
+{
+    struct round round = {tracer, spec, node, now_ms, text_list_split(spec->allowed)};
+    bool is_all_new = STEAL_LEAVING(tracer->has_new_list, false) ||
+                      tracer->layout_version != node->layout_version;
+    if (is_all_new) {
+        tracer->layout_version = node->layout_version;
+        tracer->is_in_doubt = tracer->has_untrusted_logs = false;
+        node->sight.sees_processes =
+            tracer->list.sees_kubelet || procfs_is_in_host_namespace(spec->proc_root);
+        roster_resolve(&tracer->list.roster, node);
+    }
+
+    for (unsigned gpu = 0; gpu < NODE_MAX_GPUS; gpu++) {
+        if (!(node->known & BIT(gpu)) && !node->tenants[gpu].count &&
+            !node->tenants[gpu].usage_count)
+            continue;
+        /* A GPU that hangs gives no polls, and that is when its processes get stuck. */
+        bool is_due = tracer->traced[gpu].polls != node->gpus[gpu].polls ||
+                      now_ms - tracer->traced[gpu].at_ms >= 2 * spec->poll_interval_ms;
+        if (is_due) {
+            tracer->traced[gpu].polls = node->gpus[gpu].polls;
+            tracer->traced[gpu].at_ms = now_ms;
+        }
+        if (is_due || is_all_new)
+            trace_gpu(&round, gpu, is_due);
+    }
+    trace_stuck_tools(&round);
+    describe_gap(tracer, spec, &node->sight);
+    text_list_clear(&round.allowed);
+}
+
+void tracer_clear(struct tracer *tracer, struct node *node)
+{
+    for (unsigned gpu = 0; gpu < NODE_MAX_GPUS; gpu++) {
+        free(node->tenants[gpu].tenants);
+        free(node->tenants[gpu].usages);
+    }
+    roster_clear(&tracer->list.roster);
+    log_names_clear(&tracer->logs);
+}

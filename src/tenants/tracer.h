@@ -1,0 +1,42 @@
+/* Traces each GPU process to its container and pod, and keeps the node's tenants current. */
+#pragma once
+
+#include "tenants/log_names.h"
+#include "tenants/roster.h"
+
+struct tracer_spec {
+    const char *proc_root, *log_root;
+    const char *allowed; /* A list with commas. */
+    int64_t poll_interval_ms;
+};
+
+/* What the last request for the pod list gave. */
+struct pod_list {
+    bool has_kubelet;
+    bool sees_kubelet; /* Its pid, so we share its PID namespace. */
+    int64_t asked_ms;  /* 0 if there is no list. */
+    char problem[200]; /* Why not. */
+    struct roster roster;
+};
+
+/* Starts as zeros. */
+struct tracer {
+    struct pod_list list;
+    struct log_names logs;
+    bool is_in_doubt; /* A tenant is waiting for a newer list. */
+    bool has_new_list, has_untrusted_logs;
+    uint64_t layout_version;
+    int64_t scanned_at_ms, stuck_traced_at_ms;
+    struct {
+        int64_t polls, at_ms;
+    } traced[NODE_MAX_GPUS];
+};
+
+/* Takes its roster. Call tracer_update before the node's tenants are read again. */
+void tracer_take_list(struct tracer *tracer, struct pod_list *list);
+
+/* Does work only for the GPUs that have been polled since, so it may be called often. */
+void tracer_update(struct tracer *tracer, const struct tracer_spec *spec, struct node *node,
+                   int64_t now_ms);
+
+void tracer_clear(struct tracer *tracer, struct node *node);

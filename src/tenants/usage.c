@@ -1,0 +1,72 @@
+#include "tenants/usage.h"
+
+static void add_row(struct gpu_tenants *of_gpu, struct usage row)
+{
+    of_gpu->usages = xreallocarray(of_gpu->usages, of_gpu->usage_count + 1, sizeof(row));
+    of_gpu->usages[of_gpu->usage_count++] = row;
+}
+
+/* If the logs do not name its container, it is taken to be the one that holds the GPU. */
+static const char *container_of(const struct tenant *tenant, unsigned gpu,
+                                const struct roster *roster)
+{
+    const struct pod *pod = *tenant->names.container ? NULL : roster_find(roster, &tenant->names);
+    for (size_t i = 0; pod && i < pod->hold_count; i++) {
+        if (pod->holds[i].gpu == (int)gpu)
+            return pod->holds[i].container;
+    }
+    return tenant->names.container;
+}
+
+static void merge_row(struct usage *into, const struct usage *row)
+{
+    if (row->devices)
+        into->gpu_instance = !into->devices || into->gpu_instance == row->gpu_instance
+                                 ? row->gpu_instance
+                                 : UNKNOWN_NUMBER;
+    into->resource = into->resource ?: row->resource;
+    into->devices += row->devices;
+    into->used_bytes += row->used_bytes;
+    into->utilization_percent = MIN(into->utilization_percent + row->utilization_percent, 100);
+}
+
+void usage_sum(struct gpu_tenants *of_gpu, unsigned gpu, const struct roster *roster)
+{
+    free(STEAL(of_gpu->usages));
+    of_gpu->usage_count = 0;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct pod *pod = &roster->pods[i];
+        for (size_t j = 0; j < pod->hold_count; j++) {
+            const struct hold *hold = &pod->holds[j];
+            if (hold->gpu == (int)gpu)
+                add_row(of_gpu, (struct usage){pod->namespace, pod->name, hold->container,
+                                               hold->resource, 1, hold->gpu_instance});
+        }
+    }
+    for (size_t i = 0; i < of_gpu->count; i++) {
+        const struct tenant *tenant = &of_gpu->tenants[i];
+        const struct gpu_process *process = &tenant->process;
+        /* A zombie's name may be a new pod's by now. */
+        if (*tenant->names.pod && tenant->standing != STANDING_ZOMBIE)
+            add_row(
+                of_gpu,
+                (struct usage){tenant->names.namespace, tenant->names.pod,
+                               container_of(tenant, gpu, roster), .gpu_instance = UNKNOWN_NUMBER,
+                               .used_bytes =
+                                   process->used_bytes == UNKNOWN_BYTES ? 0 : process->used_bytes,
+                               .utilization_percent = process->utilization_percent == UNKNOWN_NUMBER
+                                                          ? 0
+                                                          : process->utilization_percent});
+    }
+
+    size_t kept = 0;
+    if (of_gpu->usage_count > 0)
+        qsort(of_gpu->usages, of_gpu->usage_count, sizeof(*of_gpu->usages), usage_compare);
+    for (size_t i = 0; i < of_gpu->usage_count; i++) {
+        if (kept > 0 && usage_compare(&of_gpu->usages[kept - 1], &of_gpu->usages[i]) == 0)
+            merge_row(&of_gpu->usages[kept - 1], &of_gpu->usages[i]);
+        else
+            of_gpu->usages[kept++] = of_gpu->usages[i];
+    }
+    of_gpu->usage_count = kept;
+}
