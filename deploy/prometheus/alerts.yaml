@@ -1,0 +1,149 @@
+# Prometheus alert rules for gpuwarden. docs/alerts.md says how to scrape it and load these.
+#
+# The agent has already waited out its own grace period or timeout, so most rules wait little more.
+# `culprit or on (...) finding` gives an alert for each process to blame, or one if none is named.
+# Tenants choose the names of processes and pods, so annotations quote them.
+groups:
+  - name: gpuwarden
+    rules:
+      - alert: GpuDriverSlow
+        # The finding often comes and goes between two scrapes; the histogram misses no call.
+        # Prometheus 3 stores the bound as 5.0.
+        expr: |
+          gpuwarden_finding{reason="DriverSlow"}
+          or on (job, instance)
+            increase(gpuwarden_driver_call_duration_seconds_count[10m])
+            - ignoring (le)
+            increase(gpuwarden_driver_call_duration_seconds_bucket{le=~"5|5.0"}[10m])
+            > 2
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: Driver calls on {{ $labels.instance }} are taking over 5 s.
+          runbook_url: docs/runbook.md#driverslow
+
+      - alert: GpuDriverHung
+        expr: gpuwarden_finding{reason="DriverHung"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            A driver call about {{ or $labels.uuid "every GPU" }} on {{ $labels.instance }}
+            has not returned.
+          runbook_url: docs/runbook.md#driverhung
+
+      - alert: GpuMemoryLeak
+        expr: gpuwarden_finding{reason="MemoryLeak"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.uuid }} on {{ $labels.instance }} has memory in use and no process."
+          runbook_url: docs/runbook.md#memoryleak
+
+      - alert: GpuUsedByExternalProcess
+        expr: |
+          gpuwarden_culprit{reason="ForeignProcess"}
+          or on (job, instance, uuid) gpuwarden_finding{reason="ForeignProcess"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.uuid }} on {{ $labels.instance }} is used by a process that was not given it.
+          description: &culprit >-
+            {{ if $labels.pid }}Process {{ $labels.pid }} {{ printf "%q" $labels.process }}
+            {{- if $labels.pod }} of pod {{ printf "%s/%s" $labels.namespace $labels.pod | printf "%q" }}{{ end }}
+            {{- with $labels.container_id }} in container {{ printf "%.12s" . }}{{ end }}.
+            {{- else }}`gpuwarden status` on the node has the evidence.{{ end }}
+          runbook_url: docs/runbook.md#foreignprocess
+
+      - alert: GpuUsedByZombieContainer
+        expr: |
+          gpuwarden_culprit{reason="ZombieContainer"}
+          or on (job, instance, uuid) gpuwarden_finding{reason="ZombieContainer"}
+        for: 1m
+        labels:
+          # Even where the agent only warns: the scheduler counts this GPU as free.
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.uuid }} on {{ $labels.instance }} is held by a container that no live pod owns.
+          description: *culprit
+          runbook_url: docs/runbook.md#zombiecontainer
+
+      - alert: GpuUncorrectableEcc
+        expr: gpuwarden_finding{reason="UncorrectableEcc"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.uuid }} on {{ $labels.instance }} has had a double-bit memory error."
+          runbook_url: docs/runbook.md#uncorrectableecc
+
+      - alert: GpuProcessStuck
+        expr: |
+          gpuwarden_culprit{reason="ProcessStuck"}
+          or on (job, instance, uuid) gpuwarden_finding{reason="ProcessStuck"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process on {{ $labels.instance }} is stuck in uninterruptible sleep.
+          description: *culprit
+          runbook_url: docs/runbook.md#processstuck
+
+      - alert: GpuMissing
+        expr: gpuwarden_finding{reason=~"GpuMissing|GpuLost"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ or $labels.uuid "A GPU" }} is missing from {{ $labels.instance }}.'
+          runbook_url: docs/runbook.md#{{ toLower $labels.reason }}
+
+      - alert: GpuFenced
+        expr: |
+          (gpuwarden_gpu_fenced == 1 or on (job, instance, uuid) gpuwarden_finding{reason="MigInstanceFault"})
+          unless on (job, instance) gpuwarden_observing == 1
+        # Long enough for a node to boot, or a repaired GPU to pass its probation.
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: New pods are kept off {{ $labels.uuid }} on {{ $labels.instance }}.
+          description: >-
+            Findings:
+            {{- range printf "group by (reason) (gpuwarden_finding{instance=%q, uuid=~%q})"
+            $labels.instance (print $labels.uuid "|") | query | sortByLabel "reason" }}
+            {{ .Labels.reason }}{{ end }}.
+          runbook_url: docs/runbook.md#runbook
+
+      - alert: GpuFinding
+        # Whatever no rule above reports.
+        expr: |
+          gpuwarden_finding{
+            reason!~"DriverSlow|DriverHung|UncorrectableEcc|GpuMissing|GpuLost|MigInstanceFault",
+            reason!~"MemoryLeak|ForeignProcess|ZombieContainer|ProcessStuck"}
+          unless on (job, instance, uuid)
+            (gpuwarden_gpu_fenced == 1 unless on (job, instance) gpuwarden_observing == 1)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ with $labels.uuid }}{{ . }} on {{ end }}{{ $labels.instance }} has {{ $labels.reason }}.
+          runbook_url: docs/runbook.md#{{ toLower $labels.reason }}
+
+      - alert: GpuAgentSilent
+        expr: up{job=~".*gpuwarden.*"} == 0 or absent(up{job=~".*gpuwarden.*"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ with $labels.instance }}gpuwarden on {{ . }} does not answer.
+            {{- else }}Prometheus has no gpuwarden to scrape.{{ end }}
+          runbook_url: docs/runbook.md#silent-agent

@@ -1,0 +1,368 @@
+# Run with `promtool test rules alerts_test.yaml`. Series have one sample a minute.
+rule_files: [alerts.yaml]
+
+tests:
+  - name: a call that stays slow warns
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="DriverSlow"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuDriverSlow, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuDriverSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: DriverSlow}
+            exp_annotations:
+              summary: Driver calls on n1 are taking over 5 s.
+              runbook_url: docs/runbook.md#driverslow
+      - {eval_time: 3m, alertname: GpuDriverSlow, exp_alerts: []}
+
+  - name: slow calls between scrapes warn
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_driver_call_duration_seconds_count{job="gpuwarden", instance="n1"}'
+        values: 1000+100x30
+      - series: 'gpuwarden_driver_call_duration_seconds_bucket{job="gpuwarden", instance="n1",
+          le="5"}'
+        values: 1000+99x10 2090+100x19
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: GpuDriverSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1}
+            exp_annotations:
+              summary: Driver calls on n1 are taking over 5 s.
+              runbook_url: docs/runbook.md#driverslow
+      - {eval_time: 25m, alertname: GpuDriverSlow, exp_alerts: []}
+
+  - name: one slow call does not
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_driver_call_duration_seconds_count{job="gpuwarden", instance="n1"}'
+        values: 1000+100x10
+      - series: 'gpuwarden_driver_call_duration_seconds_bucket{job="gpuwarden", instance="n1",
+          le="5"}'
+        values: 1000+100x4 1499+100x5
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GpuDriverSlow, exp_alerts: []}
+
+  - name: a hung GPU is critical
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="DriverHung"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuDriverHung, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuDriverHung
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: DriverHung}
+            exp_annotations:
+              summary: A driver call about GPU-a on n1 has not returned.
+              runbook_url: docs/runbook.md#driverhung
+      - {eval_time: 3m, alertname: GpuDriverHung, exp_alerts: []}
+
+  - name: so is a hung driver
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", reason="DriverHung"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuDriverHung, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuDriverHung
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, reason: DriverHung}
+            exp_annotations:
+              summary: A driver call about every GPU on n1 has not returned.
+              runbook_url: docs/runbook.md#driverhung
+      - {eval_time: 3m, alertname: GpuDriverHung, exp_alerts: []}
+
+  - name: a leak warns
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="MemoryLeak"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuMemoryLeak, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuMemoryLeak
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: MemoryLeak}
+            exp_annotations:
+              summary: GPU-a on n1 has memory in use and no process.
+              runbook_url: docs/runbook.md#memoryleak
+      - {eval_time: 3m, alertname: GpuMemoryLeak, exp_alerts: []}
+
+  - name: each stranger is named, in quotes
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ForeignProcess"}'
+        values: 1 1 1 stale
+      - series: 'gpuwarden_culprit{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ForeignProcess", pid="7", process="a\"\nb"}'
+        values: 1 1 1 stale
+      - series: 'gpuwarden_culprit{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ForeignProcess", pid="8", process="python", namespace="ml", pod="nosy"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: GpuUsedByExternalProcess
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: ForeignProcess, pid: "7", process: "a\"\nb"}
+            exp_annotations:
+              summary: GPU-a on n1 is used by a process that was not given it.
+              description: 'Process 7 "a\"\nb".'
+              runbook_url: docs/runbook.md#foreignprocess
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: ForeignProcess, pid: "8", process: python, namespace: ml, pod: nosy}
+            exp_annotations:
+              summary: GPU-a on n1 is used by a process that was not given it.
+              description: 'Process 8 "python" of pod "ml/nosy".'
+              runbook_url: docs/runbook.md#foreignprocess
+      - {eval_time: 3m, alertname: GpuUsedByExternalProcess, exp_alerts: []}
+
+  - name: a zombie is critical even on an unfenced GPU, and raises no plain warning
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_gpu_fenced{job="gpuwarden", instance="n1", uuid="GPU-a"}'
+        values: 0x20
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ZombieContainer"}'
+        values: 1x20
+      - series: 'gpuwarden_culprit{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ZombieContainer", pid="9", process="python", container_id="0123456789abcdef"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: GpuUsedByZombieContainer
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: ZombieContainer, pid: "9", process: python, container_id: 0123456789abcdef}
+            exp_annotations:
+              summary: GPU-a on n1 is held by a container that no live pod owns.
+              description: 'Process 9 "python" in container 0123456789ab.'
+              runbook_url: docs/runbook.md#zombiecontainer
+      - {eval_time: 20m, alertname: GpuFinding, exp_alerts: []}
+      - {eval_time: 20m, alertname: GpuUsedByExternalProcess, exp_alerts: []}
+
+  - name: a double-bit error is critical
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="UncorrectableEcc"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuUncorrectableEcc, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuUncorrectableEcc
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: UncorrectableEcc}
+            exp_annotations:
+              summary: GPU-a on n1 has had a double-bit memory error.
+              runbook_url: docs/runbook.md#uncorrectableecc
+      - {eval_time: 3m, alertname: GpuUncorrectableEcc, exp_alerts: []}
+
+  - name: corrected errors and those of the past raise nothing
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_gpu_ecc_errors{job="gpuwarden", instance="n1", type="uncorrected",
+          scope="aggregate"}'
+        values: 9x5
+      - series: 'gpuwarden_gpu_ecc_errors{job="gpuwarden", instance="n1", type="corrected",
+          scope="volatile"}'
+        values: 0+5x5
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GpuUncorrectableEcc, exp_alerts: []}
+
+  - name: a stuck process is named
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="ProcessStuck"}'
+        values: 1 1 1 stale
+      - series: 'gpuwarden_culprit{job="gpuwarden", instance="n1", uuid="GPU-a", reason="ProcessStuck",
+          pid="9", process="python"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: GpuProcessStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: ProcessStuck, pid: "9", process: python}
+            exp_annotations:
+              summary: A process on n1 is stuck in uninterruptible sleep.
+              description: 'Process 9 "python".'
+              runbook_url: docs/runbook.md#processstuck
+      - {eval_time: 3m, alertname: GpuProcessStuck, exp_alerts: []}
+
+  - name: a finding with no culprit still warns
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", reason="ProcessStuck"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuProcessStuck, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuProcessStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, reason: ProcessStuck}
+            exp_annotations:
+              summary: A process on n1 is stuck in uninterruptible sleep.
+              description: '`gpuwarden status` on the node has the evidence.'
+              runbook_url: docs/runbook.md#processstuck
+      - {eval_time: 3m, alertname: GpuProcessStuck, exp_alerts: []}
+
+  - name: a GPU that fell off the bus is missing
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a", reason="GpuLost"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuMissing, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: GpuLost}
+            exp_annotations:
+              summary: GPU-a is missing from n1.
+              runbook_url: docs/runbook.md#gpulost
+      - {eval_time: 3m, alertname: GpuMissing, exp_alerts: []}
+
+  - name: so is one that was never seen
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", reason="GpuMissing"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpuMissing, exp_alerts: []}
+      - eval_time: 2m
+        alertname: GpuMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1, reason: GpuMissing}
+            exp_annotations:
+              summary: A GPU is missing from n1.
+              runbook_url: docs/runbook.md#gpumissing
+      - {eval_time: 3m, alertname: GpuMissing, exp_alerts: []}
+
+  - name: a lasting fence warns once, with the reasons of its GPU and its node
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_gpu_fenced{job="gpuwarden", instance="n1", uuid="GPU-a"}'
+        values: 1x20 0
+      - series: 'gpuwarden_gpu_fenced{job="gpuwarden", instance="n1", uuid="GPU-b"}'
+        values: 0x21
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a", reason="FatalXid"}'
+        values: 1x20
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", reason="StateNotSaved"}'
+        values: 1x1 stale _x7 1x10
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-b",
+          reason="Overheating"}'
+        values: _x10 1x10
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GpuFenced, exp_alerts: []}
+      - eval_time: 20m
+        alertname: GpuFenced
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a}
+            exp_annotations:
+              summary: New pods are kept off GPU-a on n1.
+              description: 'Findings: FatalXid StateNotSaved.'
+              runbook_url: docs/runbook.md#runbook
+      - {eval_time: 20m, alertname: GpuFinding, exp_alerts: []}
+      - {eval_time: 21m, alertname: GpuFenced, exp_alerts: []}
+
+  - name: a fenced MIG device counts
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_gpu_fenced{job="gpuwarden", instance="n1", uuid="GPU-a"}'
+        values: 0x10
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a",
+          reason="MigInstanceFault"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: GpuFenced
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: MigInstanceFault}
+            exp_annotations:
+              summary: New pods are kept off GPU-a on n1.
+              description: 'Findings: MigInstanceFault.'
+              runbook_url: docs/runbook.md#runbook
+
+  - name: an observing agent fences nothing, so its finding is a plain warning
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_gpu_fenced{job="gpuwarden", instance="n1", uuid="GPU-a"}'
+        values: 1x15
+      - series: 'gpuwarden_observing{job="gpuwarden", instance="n1"}'
+        values: 1x15
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", uuid="GPU-a", reason="FatalXid"}'
+        values: 1x15
+    alert_rule_test:
+      - {eval_time: 15m, alertname: GpuFenced, exp_alerts: []}
+      - eval_time: 15m
+        alertname: GpuFinding
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, uuid: GPU-a,
+              reason: FatalXid}
+            exp_annotations:
+              summary: GPU-a on n1 has FatalXid.
+              runbook_url: docs/runbook.md#fatalxid
+
+  - name: any other finding warns if it lasts
+    interval: 1m
+    input_series:
+      - series: 'gpuwarden_finding{job="gpuwarden", instance="n1", reason="ConfigRejected"}'
+        values: 1x15 stale
+    alert_rule_test:
+      - {eval_time: 14m, alertname: GpuFinding, exp_alerts: []}
+      - eval_time: 15m
+        alertname: GpuFinding
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpuwarden, instance: n1, reason: ConfigRejected}
+            exp_annotations:
+              summary: n1 has ConfigRejected.
+              runbook_url: docs/runbook.md#configrejected
+      - {eval_time: 16m, alertname: GpuFinding, exp_alerts: []}
+
+  - name: an agent that does not answer is critical
+    interval: 1m
+    input_series:
+      - series: 'up{job="gpuwarden", instance="n1"}'
+        values: 1 0x5 1
+      - series: 'up{job="other", instance="n2"}'
+        values: 0x7
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GpuAgentSilent, exp_alerts: []}
+      - eval_time: 6m
+        alertname: GpuAgentSilent
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpuwarden, instance: n1}
+            exp_annotations:
+              summary: gpuwarden on n1 does not answer.
+              runbook_url: docs/runbook.md#silent-agent
+      - {eval_time: 7m, alertname: GpuAgentSilent, exp_alerts: []}
+
+  - name: so is having none to scrape
+    interval: 1m
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: GpuAgentSilent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus has no gpuwarden to scrape.
+              runbook_url: docs/runbook.md#silent-agent
