@@ -84,7 +84,7 @@ void monitor_refresh(struct monitor *monitor)
     monitor_begin(monitor);
     selectors_mark_excluded(monitor->spec.settings->exclude_gpus, &monitor->node);
     bool can_judge = hear_witnesses(monitor);
-    if (can_judge)
+    if (can_judge || monitor->tracer.has_new_list)
         trace_tenants(monitor);
     health_review_driver(&monitor->health);
     if (can_judge)

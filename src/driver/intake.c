@@ -130,15 +130,14 @@ static void take_mig(struct intake *intake, const struct message *message)
     intake->node->layout_version++;
 }
 
-/* Between the parts, the list is a mix of the old and the new, which the next poll's tracing mends.
- */
 static void take_processes(struct intake *intake, const struct message *message)
 {
     struct process_list *list = &intake->node->processes[intake->position[message->index]];
     unsigned first = message->processes.first;
     unsigned count = MIN(message->processes.total - first, PROCESSES_PER_MESSAGE);
     memcpy(list->items + first, message->processes.items, count * sizeof(*list->items));
-    if (first + count == message->processes.total) {
+    list->is_arriving = first + count < message->processes.total;
+    if (!list->is_arriving) {
         list->count = message->processes.total;
         list->is_known = message->processes.is_known;
         list->has_utilization = message->processes.has_utilization;

@@ -87,6 +87,7 @@ void node_remove_gpu(struct node *node, unsigned position)
     node->known &= ~BIT(position);
     node->processes[position].count = 0;
     node->processes[position].is_known = false;
+    node->processes[position].is_arriving = false;
     FOR_EACH_BIT(i, node->known)
         node->gpus[i].pcie_paths[position] = PCIE_UNKNOWN;
     node->layout_version++;

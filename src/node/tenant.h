@@ -18,6 +18,7 @@ struct gpu_process {
 struct process_list {
     bool is_known; /* The last poll gave every list, whole. */
     bool has_utilization;
+    bool is_arriving; /* More parts are to come, and until then the items mix two polls. */
     unsigned count;
     struct gpu_process items[GPU_MAX_PROCESSES]; /* By pid. */
 };
@@ -72,7 +73,7 @@ struct gpu_tenants {
 };
 
 #define FOR_EACH_USAGE(row, of_gpu)                  \
-    for (const struct usage *row = (of_gpu)->usages; \
+    for (const struct usage *(row) = (of_gpu)->usages; \
          (row) && (row) < (of_gpu)->usages + (of_gpu)->usage_count; (row)++)
 
 /* By namespace, pod and container. Takes two of struct usage, as qsort gives them. */

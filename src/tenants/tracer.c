@@ -64,26 +64,35 @@ static void judge(struct round *round, unsigned gpu, struct tenant *tenant)
 }
 
 /* Both lists are in order of pid, so what is known of a process carries over in one pass. */
+static void follow_processes(struct gpu_tenants *of_gpu, const struct gpu_process *items,
+                             size_t count)
+{
+    struct tenant *tenants = count ? xcalloc(count, sizeof(*tenants)) : NULL;
+    for (size_t i = 0, next = 0; i < count; i++) {
+        while (next < of_gpu->count && of_gpu->tenants[next].process.pid < items[i].pid)
+            next++;
+        if (next < of_gpu->count && of_gpu->tenants[next].process.pid == items[i].pid)
+            tenants[i] = of_gpu->tenants[next];
+        tenants[i].process = items[i];
+    }
+    free(of_gpu->tenants);
+    of_gpu->tenants = tenants;
+    of_gpu->count = count;
+}
+
 static void trace_gpu(struct round *round, unsigned gpu, bool reads_proc)
 {
     const struct process_list *processes = &round->node->processes[gpu];
     struct gpu_tenants *of_gpu = &round->node->tenants[gpu];
-    AUTO_FREE struct tenant *before = of_gpu->tenants;
-    size_t before_count = of_gpu->count, next = 0;
     bool sees = round->node->sight.sees_processes;
 
-    of_gpu->count = round->node->known & BIT(gpu) ? processes->count : 0;
-    of_gpu->tenants = of_gpu->count ? xcalloc(of_gpu->count, sizeof(*before)) : NULL;
+    if (!(round->node->known & BIT(gpu)))
+        follow_processes(of_gpu, NULL, 0);
+    else if (!processes->is_arriving)
+        follow_processes(of_gpu, processes->items, processes->count);
     of_gpu->has_use = sees && processes->is_known;
-    for (size_t i = 0; i < of_gpu->count; i++) {
+    for (size_t i = 0; sees && i < of_gpu->count; i++) {
         struct tenant *tenant = &of_gpu->tenants[i];
-        while (next < before_count && before[next].process.pid < processes->items[i].pid)
-            next++;
-        if (next < before_count && before[next].process.pid == processes->items[i].pid)
-            *tenant = before[next];
-        tenant->process = processes->items[i];
-        if (!sees)
-            continue;
         if (reads_proc || !tenant->first_seen_ms)
             procfs_trace(round->spec->proc_root, tenant, round->now_ms);
         judge(round, gpu, tenant);

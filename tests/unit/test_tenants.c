@@ -1,0 +1,117 @@
+#include "unit.h"
+
+#include "tenants/cgroup.h"
+#include "tenants/standing.h"
+#include "tenants/tracer.h"
+
+#define UID "0f3a11aa-1111-4222-8333-444455556666"
+#define U_ID "0f3a11aa_1111_4222_8333_444455556666"
+#define OTHER_UID "99999999-1111-4222-8333-444455556666"
+#define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+
+TEST(every_form_of_cgroup_is_read)
+{
+    static const struct {
+        const char *text;
+        struct origin origin;
+    } cases[] = {
+        {"0::/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod" U_ID
+         ".slice/cri-containerd-" ID ".scope\n",
+         {ORIGIN_POD, UID, ID}},
+        {"9:pids:/kubepods.slice/kubepods-pod" U_ID ".slice/crio-" ID ".scope",
+         {ORIGIN_POD, UID, ID}},
+        {"7:devices:/kubepods/burstable/pod" UID "/" ID, {ORIGIN_POD, UID, ID}},
+        {"1:name=systemd:/system.slice/containerd.service/kubepods-burstable-pod" U_ID
+         ".slice:cri-containerd:" ID,
+         {ORIGIN_POD, UID, ID}},
+        {"0::/../../../kubepods-burstable-pod" U_ID ".slice/docker-" ID ".scope",
+         {ORIGIN_POD, UID, ID}},
+        {"0::/kubepods/pod" UID "/" ID "/kubepods/pod" OTHER_UID, {ORIGIN_POD, UID, ID}},
+        {"12:rdma:/\n10:pids:/docker/" ID "\n0::/\n", {ORIGIN_CONTAINER, "", ID}},
+        {"0::/user.slice/user-1000.slice/user@1000.service/init.scope", {ORIGIN_HOST}},
+        {"0::/system.slice/podman.service", {ORIGIN_HOST}},
+        {"", {ORIGIN_UNKNOWN}},
+        {"no colons\n::", {ORIGIN_UNKNOWN}},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct origin origin = cgroup_parse(cases[i].text);
+        assert_int_equal(origin.kind, cases[i].origin.kind);
+        assert_string_equal(origin.pod_uid, cases[i].origin.pod_uid);
+        assert_string_equal(origin.container_id, cases[i].origin.container_id);
+    }
+}
+
+TEST(any_cgroup_text_gives_whole_ids_or_none)
+{
+    static const char *const pieces[] = {"0::/",   "/",      ":",        "\n",   "pod", "-pod", "-",
+                                         ".slice", ".scope", "kubepods", "\xff", UID,   U_ID,   ID};
+    for (uint64_t round = 0; round < 5000; round++) {
+        uint64_t seed = round;
+        char text[2 * KIB] = "0::/";
+        for (unsigned left = random_below(&seed, 20); left > 0; left--)
+            TEXT_APPEND(text, "%s", pieces[random_below(&seed, ARRAY_LEN(pieces))]);
+        struct origin origin = cgroup_parse(text);
+        assert_int_equal(strlen(origin.pod_uid), origin.kind == ORIGIN_POD ? strlen(UID) : 0);
+        assert_string_equal(origin.container_id, *origin.container_id ? ID : "");
+    }
+}
+
+static enum standing judge_pod(const char *pod, const char *container, unsigned gpu,
+                               int64_t roster_asked_ms)
+{
+    struct roster roster = {0};
+    struct pod *holder = roster_add_pod(&roster, "team", "train");
+    pod_add_container(holder, "main");
+    pod_add_hold(holder, "nvidia.com/gpu", "GPU-0");
+    holder->holds[0].gpu = 0;
+    holder->holds[0].gpu_instance = UNKNOWN_NUMBER;
+
+    struct tenant tenant = {
+        .name = "python", .origin = {ORIGIN_POD, UID, ID}, .names = {"team"}, .first_seen_ms = 100};
+    TEXT_COPY(tenant.names.pod, pod);
+    TEXT_COPY(tenant.names.container, container);
+    struct testimony testimony = {&(struct text_list){0}, &roster, roster_asked_ms, true};
+    enum standing standing = standing_judge(&tenant, gpu, &testimony);
+    roster_clear(&roster);
+    return standing;
+}
+
+TEST(only_a_pod_list_newer_than_the_process_accuses_it)
+{
+    assert_int_equal(judge_pod("train", "main", 0, 99), STANDING_OWNER);
+    assert_int_equal(judge_pod("train", "main", 1, 99), STANDING_UNKNOWN);
+    assert_int_equal(judge_pod("train", "main", 1, 100), STANDING_FOREIGN);
+    assert_int_equal(judge_pod("gone", "main", 0, 99), STANDING_UNKNOWN);
+    assert_int_equal(judge_pod("gone", "main", 0, 100), STANDING_ZOMBIE);
+}
+
+TEST(init_container_is_not_accused)
+{
+    assert_int_equal(judge_pod("train", "prepare", 1, 100), STANDING_UNKNOWN);
+}
+
+TEST(half_of_a_process_list_replaces_no_tenant)
+{
+    AUTO_FREE struct node *node = xcalloc(1, sizeof(*node));
+    struct tracer tracer = {0};
+    struct tracer_spec spec = {"/nonexistent", "/nonexistent", "", 1000};
+    node->known = BIT(0);
+    node->processes[0] = (struct process_list){.is_known = true, .count = 1, .items = {{7}}};
+    tracer_update(&tracer, &spec, node, 10000);
+
+    node->processes[0].items[0].pid = 5;
+    node->processes[0].is_arriving = true;
+    tracer_update(&tracer, &spec, node, 20000);
+    assert_int_equal(node->tenants[0].tenants[0].process.pid, 7);
+
+    node->processes[0].is_arriving = false;
+    tracer_update(&tracer, &spec, node, 30000);
+    assert_int_equal(node->tenants[0].tenants[0].process.pid, 5);
+    tracer_clear(&tracer, node);
+}
+
+UNIT_MAIN(cmocka_unit_test(every_form_of_cgroup_is_read),
+          cmocka_unit_test(any_cgroup_text_gives_whole_ids_or_none),
+          cmocka_unit_test(only_a_pod_list_newer_than_the_process_accuses_it),
+          cmocka_unit_test(init_container_is_not_accused),
+          cmocka_unit_test(half_of_a_process_list_replaces_no_tenant))
