@@ -1,5 +1,8 @@
 """One cluster serves the whole tier, since starting it takes longer than most tests."""
 import contextlib
+import os
+import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,7 +13,8 @@ from peer.nvidia import NvidiaPlugin, deselect_without_nvidia_plugin
 
 from .workload import build_image
 
-PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+KUBELET_DIR = "/var/lib/kubelet"
+PLUGIN_DIR = f"{KUBELET_DIR}/device-plugins"
 CDI_DIR = "/var/run/cdi"
 
 
@@ -50,8 +54,20 @@ def cdi_workload(shared_cluster, tmp_path_factory):
 def start_node_agent(cluster, start_agent):
     """As start_agent, but on the cluster's node, where the kubelet is at its standard path."""
     return lambda node, **options: start_agent(
-        node, launcher=cluster.launcher, kubelet_dir=None, cdi_dir=CDI_DIR, poll_interval="500ms",
-        driver_root=node.driver_root, **options)
+        node, launcher=cluster.launcher, kubelet_dir=KUBELET_DIR, log_root="/var/log",
+        cdi_dir=CDI_DIR, poll_interval="500ms", driver_root=node.driver_root, **options)
+
+
+@pytest.fixture
+def start_on_node(cluster):
+    """start_on_node(*COMMAND): a process of the node, outside any pod, until the test ends."""
+    with contextlib.ExitStack() as cleanup:
+        def start(*command):
+            launcher = cleanup.enter_context(
+                subprocess.Popen([*cluster.launcher, *command], start_new_session=True))
+            cleanup.callback(os.killpg, launcher.pid, signal.SIGTERM)
+
+        yield start
 
 
 @pytest.fixture
