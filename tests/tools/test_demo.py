@@ -29,7 +29,7 @@ def test_demo_runs_to_its_end_and_shows_each_outcome(workdir):
         DEMO, env={**os.environ, "TMPDIR": workdir}, capture_output=True, text=True, timeout=240)
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    _, links, ecc, hang = re.split(r"^━━ .*", demo.stdout, flags=re.MULTILINE)
+    _, links, ecc, hang, tenants = re.split(r"^━━ .*", demo.stdout, flags=re.MULTILINE)
     assert_in_order(links, r"\$ gpuwarden topology", r"✓ It got GPUs (?!0\+1)\d\+\d, the best pair")
     assert_in_order(
         ecc, "--probation", "FENCED UncorrectableEcc", "None was given the broken GPU",
@@ -41,6 +41,11 @@ def test_demo_runs_to_its_end_and_shows_each_outcome(workdir):
         r"nvml\w+ has not returned", r"NVIDIA_VISIBLE_DEVICES=\S+ +# GPU 0\+1\+3$",
         r"\$ gpusim node clear 2", "fenced +OnProbation", "returned +it is offered",
         r"NVIDIA_VISIBLE_DEVICES=\S+ +# GPU 2$")
+    assert_in_order(
+        tenants, "--grace-period", "release notebook", "FENCED MemoryLeak",
+        "warning ForeignProcess", "FENCED ZombieContainer", "traced to its pod",
+        "process remove 3", "GPU 3 is offered again")
+    assert "miner" in tenants and "default/training" in tenants
     assert "Every outcome held" in demo.stdout
     assert "\x1b" not in demo.stdout
     assert list(workdir.iterdir()) == []
