@@ -85,6 +85,8 @@ def test_suite_passes_on_the_simulator_and_says_so(run_suite, workdir):
     assert "H100" in (workdir / "results/recording/node.json").read_text()
     assert "serial" in (workdir / "results/health/gpuwarden-report.txt").read_text()
     assert "the kernel log was readable" in result.stdout
+    assert "PASS  its memory is the 256 MiB that it holds" in result.stdout
+    assert "PASS  in a pod's cgroup, it is attributed" in result.stdout
     assert sorted(path.name for path in workdir.iterdir()) == ["results", "tools"]
 
 
@@ -146,6 +148,18 @@ def test_suite_fails_on_a_fence_that_nvidia_smi_does_not_explain(
 
     assert tally(result)[1] == failed, result.stdout
     assert said in result.stdout
+
+
+@pytest.mark.parametrize("mib, failed", [(256, 0), (400, 1)])
+def test_suite_compares_a_process_with_nvidia_smis_list(run_suite, make_smi, mib, failed):
+    smi = make_smi(
+        'echo "$(json-table gpus.0.tenants pid <status.json),"'
+        f' "$(json-table gpus.0 uuid <status.json), {mib}"')
+
+    result = run_suite("--simulate", "t4", "--only", "tenants", "--nvidia-smi", smi)
+
+    assert tally(result) == (6 - failed, failed), result.stdout
+    assert ("FAIL  its memory agrees with nvidia-smi" in result.stdout) == bool(failed)
 
 
 def test_suite_gives_up_on_a_hung_nvidia_smi(run_suite, make_smi):
