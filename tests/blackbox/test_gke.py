@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from harness.cli import OWN_PATHS
 from harness.config import GPU, check, complaint, settings
 from harness.kubelet import device_nodes, mounts, refusal
 from harness.node import CONTROL_NODES, per_gpu
@@ -58,10 +59,12 @@ def test_gkes_command_line_selects_the_profile(node, serve, kubelet, workdir):
     assert mounts(plugin.allocate(WHOLE[:1])) == {
         "/nvidia": ("/opt/nvidia", True), "/icd": ("/opt/icd", True)}
     notices = str(agent.logged("setting has no effect"))
-    assert "logtostderr" in notices and "enable-container-gpu-metrics" in notices
+    assert "logtostderr" in notices and "enable-container-gpu-metrics" not in notices
+    assert len(agent.metrics(prefix="").samples("duty_cycle_gpu_node")) == 4
 
 
-def test_profile_looks_for_the_driver_and_the_kubelet_where_gke_mounts_them():
+def test_profile_looks_for_the_driver_and_the_kubelet_where_gke_mounts_them(monkeypatch):
+    monkeypatch.delitem(OWN_PATHS, "GPUWARDEN_KUBELET_DIR")  # This command only prints settings.
     rows = settings("--profile=gke", "-gpu-config=")
     assert [(rows[name]["value"], rows[name]["source"]) for name in (
         "driver-root-ctr-path", "device-plugin-dir")] == [

@@ -1,5 +1,6 @@
 """The reported incidents that are about health, each from the fault to the return."""
-from harness.checks import assert_back_in_service, assert_fenced_alone, assert_sound
+from harness.checks import (
+    assert_back_in_service, assert_fenced_alone, assert_sound, assert_warned_alone)
 from harness.kubelet import refusal
 
 
@@ -67,3 +68,53 @@ def test_incident_5_ecc_that_is_off_or_not_available_raises_nothing(node, serve)
     node.sim("set", 1, "ecc_mode=null")
     node.sim("set", 2, "ecc_uncorrected_volatile=null")
     assert_sound(*serve(node), polls=12)
+
+
+def test_incident_5_leaked_memory_raises_an_alert_until_it_is_freed(
+        make_node, pods, serve_strictly):
+    node = make_node("k80")
+    agent, plugin = serve_strictly(node)
+    node.add_process(0, 4000, mib=100, name="nvidia-smi")
+    node.remove_process(4000, "--leak")
+    assert_warned_alone(agent, plugin, node.uuids[0], "MemoryLeak")
+    node.sim("set", 0, "memory_used_mib=0")
+    agent.wait_for_reasons(uuid=node.uuids[0])
+
+
+def test_incident_5_stranger_is_named_until_it_leaves(node, pods, serve_strictly):
+    agent, plugin = serve_strictly(node)
+    node.add_process(2, 4000, mib=300, name="miner", cgroup="9:memory:/user.slice")
+    assert_warned_alone(agent, plugin, node.uuids[2], "ForeignProcess")
+    evidence = agent.finding("ForeignProcess", node.uuids[2])["evidence"]
+    assert "4000" in evidence and "miner" in evidence
+    assert agent.metrics().value(
+        "culprit", uuid=node.uuids[2], reason="ForeignProcess", pid="4000", process="miner") == 1
+    node.remove_process(4000)
+    agent.wait_for_reasons(uuid=node.uuids[2])
+    assert not agent.metrics().samples("culprit")
+
+
+def test_incident_5_zombie_keeps_pods_off_its_gpu_until_that_is_free(node, pods, serve_strictly):
+    uuid = node.uuids[1]
+    pods.add("coredns", namespace="kube-system")
+    job = pods.add("trainer", [uuid])
+    node.add_process(1, 4000, mib=8000, cgroup=job.cgroup())
+    agent, plugin = serve_strictly(node)
+    agent.wait_for_tenant(uuid, 4000, standing="owner")
+    pods.end(job)
+    assert_fenced_alone(agent, plugin, uuid, "ZombieContainer")
+    culprit = agent.metrics().labels("culprit", uuid=uuid, reason="ZombieContainer", pid="4000")
+    assert culprit["container_id"][:12] == job.container_id()[:12]
+    assert "ZombieContainer" in refusal(plugin.allocate, [uuid])[1]
+    node.remove_process(4000)
+    assert_back_in_service(agent, plugin, uuid)
+    assert not agent.logged("probation started")
+
+
+def test_incident_5_zombie_made_with_docker_run_raises_the_alert_but_no_fence(
+        node, pods, serve_strictly):
+    container = "5d" * 32
+    node.add_process(0, 4000, mib=300, cgroup=f"9:memory:/docker/{container}")
+    agent, plugin = serve_strictly(node)
+    assert_warned_alone(agent, plugin, node.uuids[0], "ZombieContainer")
+    assert container[:12] in agent.finding("ZombieContainer", node.uuids[0])["evidence"]
