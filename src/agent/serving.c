@@ -34,8 +34,8 @@ struct serving {
     struct resource resources[CATALOG_MAX_OFFERS];
 };
 
-#define FOR_EACH_RESOURCE(resource, serving)                                   \
-    for (__typeof__(&(serving)->resources[0]) (resource) = (serving)->resources; \
+#define FOR_EACH_RESOURCE(resource, serving)                                     \
+    for (__typeof__ (&(serving)->resources[0])(resource) = (serving)->resources; \
          (resource) < (serving)->resources + CATALOG_MAX_OFFERS; (resource)++)
 
 /* A GPU that has not been read yet is left out unless it is fenced: it is not known to be healthy.

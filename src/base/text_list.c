@@ -6,7 +6,7 @@ void text_list_add(struct text_list *list, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    list->items = xreallocarray(list->items, list->count + 1, sizeof(*list->items));
+    list->items = xgrow(list->items, list->count, sizeof(*list->items));
     list->items[list->count++] = xvasprintf(format, args);
     va_end(args);
 }

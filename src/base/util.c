@@ -22,6 +22,12 @@ void *xreallocarray(void *old, size_t count, size_t size)
     return must(reallocarray(old, MAX(count, 1), size));
 }
 
+void *xgrow(void *items, size_t count, size_t size)
+{
+    bool is_full = (count & (count - 1)) == 0;
+    return is_full ? xreallocarray(items, 2 * count, size) : items;
+}
+
 char *xstrdup(const char *text)
 {
     return must(strdup(text));

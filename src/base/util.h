@@ -72,6 +72,8 @@ static inline void close_at(int *fd)
 __attribute__((returns_nonnull)) void *must(void *allocated);
 void *xcalloc(size_t count, size_t size);
 void *xreallocarray(void *old, size_t count, size_t size);
+/* Makes room for one more item, by doubling. Nothing else may have allocated the array. */
+void *xgrow(void *items, size_t count, size_t size);
 char *xstrdup(const char *text);
 PRINTF_LIKE(1, 2) char *xasprintf(const char *format, ...);
 PRINTF_LIKE(1, 0) char *xvasprintf(const char *format, va_list args);

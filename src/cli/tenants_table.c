@@ -18,7 +18,8 @@ static void add_owner(struct table *table, const json_t *tenant)
         table_add(table, STYLE_PLAIN, ALIGN_LEFT, "container %.12s",
                   json_get_text(tenant, "container_id"));
     else
-        table_add(table, STYLE_DIM, ALIGN_LEFT, "-");
+        table_add(table, STYLE_DIM, ALIGN_LEFT,
+                  text_equal(json_get_text(tenant, "standing"), "unknown") ? "-" : "(host)");
 }
 
 static void add_amount(struct table *table, int64_t amount, int64_t divisor, const char *unit)

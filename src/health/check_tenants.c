@@ -42,21 +42,26 @@ static const char *offence_of(const struct tenant *tenant, enum reason reason)
         return had_pod(tenant) ? "is still on the GPU, though its pod has ended"
                                : "is on the GPU, and no pod owns that container";
     return had_pod(tenant) ? "is on a GPU that its pod was not given"
-                           : "is on the GPU, outside any pod";
+                           : "uses the GPU, outside any pod";
 }
 
-/* A finding that stands needs no second grace period, as after a restart, and no tenant of unknown
- * standing clears a fence. */
+static bool is_fenced_for(struct health *health, int gpu, enum reason reason)
+{
+    const struct finding *finding = findings_get(ledger_findings(health, gpu), reason);
+    return finding && finding->verdict.severity == SEVERITY_FENCE;
+}
+
+/* A fence that stands needs no second grace period, as after a restart, and it stays while a tenant
+ * of unknown standing may be its culprit. */
 static void check_culprits(struct health *health, int gpu, enum reason reason,
                            const struct tenant *tenants, size_t count, bool is_known)
 {
-    const struct finding *standing = findings_get(ledger_findings(health, gpu), reason);
-    bool is_fenced = standing && standing->verdict.severity == SEVERITY_FENCE;
+    bool is_fenced = is_fenced_for(health, gpu, reason);
     const struct tenant *culprit = NULL;
     unsigned culprits = 0;
     for (size_t i = 0; i < count; i++) {
         const struct tenant *tenant = &tenants[i];
-        is_known &= !is_fenced || tenant->standing != STANDING_UNKNOWN;
+        is_known &= !is_fenced || tenant->standing != STANDING_UNKNOWN || tenant->has_live_pod;
         if (!health_accuses(health, tenant, reason) &&
             !(is_fenced && guilty_since_ms(tenant, reason)))
             continue;
@@ -102,36 +107,53 @@ static uint64_t unexplained_bytes(struct gpu_record *record, const struct gpu *g
     return used - MIN(drivers, used);
 }
 
-/* Returns true if memory is in use with no process to show for it. */
-static bool check_leak(struct health *health, unsigned position)
+/* Too rough to raise a finding on, as a context takes memory that is not counted as its process's.
+ */
+static uint64_t less_processes(uint64_t bytes, const struct process_list *processes)
+{
+    for (unsigned i = 0; i < processes->count; i++) {
+        if (processes->items[i].used_bytes != UNKNOWN_BYTES)
+            bytes -= MIN(processes->items[i].used_bytes, bytes);
+    }
+    return bytes;
+}
+
+/* Returns true if memory is in use with no process to show for it. What a zombie leaves behind has
+ * had its grace period, and another would let a pod in. */
+static bool check_leak(struct health *health, unsigned position, bool follows_zombie)
 {
     const struct gpu *gpu = &health->node->gpus[position];
     const struct process_list *processes = &health->node->processes[position];
     struct gpu_record *record = &health->records[position];
-    const struct finding *standing = findings_get(&record->findings, REASON_MEMORY_LEAK);
     /* Pages stay in use on a GPU that is a NUMA node, and under WSL they are Windows's. */
     if (!processes->is_known || health_is_stale(health, position) || gpu->identity.is_numa_node ||
-        gpu->identity.minor < 0 || !reading_is_known(&gpu->readings, READING_MEMORY_USED_BYTES))
+        gpu->identity.minor < 0 || !reading_is_known(&gpu->readings, READING_MEMORY_USED_BYTES)) {
+        record->leak_since_ms = 0;
         return false;
+    }
 
-    uint64_t leaked = processes->count ? 0 : unexplained_bytes(record, gpu);
-    bool is_leak = leaked > health->limits.leak_warning_bytes;
+    uint64_t leaked = less_processes(unexplained_bytes(record, gpu), processes);
+    bool is_leak = !processes->count && leaked > health->limits.leak_warning_bytes;
+    bool hurts = leaked >= health->limits.leak_fence_bytes && !gpu->mig.is_enabled;
+    bool needs_no_grace =
+        findings_get(&record->findings, REASON_MEMORY_LEAK) || (follows_zombie && hurts);
     record->leak_since_ms = is_leak && health->node->sight.sees_processes
                                 ? record->leak_since_ms ?: health->moment.now_ms
                                 : 0;
     if (!is_leak) {
-        /* With a process there, nothing tells its memory from the leak's. */
-        if (!processes->count || !standing || standing->verdict.severity < SEVERITY_FENCE)
+        if (!processes->count)
+            record->last_tenant[0] = '\0';
+        if (!processes->count || !hurts ||
+            !is_fenced_for(health, (int)position, REASON_MEMORY_LEAK))
             ledger_check(health, (int)position, REASON_MEMORY_LEAK, ANSWER_NO, "%s", "");
     } else if (is_past_grace(health, record->leak_since_ms) ||
-               (standing && record->leak_since_ms)) {
+               (needs_no_grace && record->leak_since_ms)) {
         char evidence[400];
         TEXT_FORMAT(evidence,
                     "%ju MiB is in use beyond the driver's own, and no process is on the GPU",
                     (uintmax_t)(leaked / MIB));
         if (*record->last_tenant)
             TEXT_APPEND(evidence, "; the last to leave was %s", record->last_tenant);
-        bool hurts = leaked >= health->limits.leak_fence_bytes && !gpu->mig.is_enabled;
         ledger_hold(health, (int)position, REASON_MEMORY_LEAK,
                     hurts ? SEVERITY_FENCE : SEVERITY_WARN, evidence);
     }
@@ -161,11 +183,13 @@ void check_tenants(struct health *health)
     bool is_any_in_use = false;
     FOR_EACH_BIT(gpu, node->driver.state == DRIVER_READY ? node->known : 0) {
         const struct gpu_tenants *of_gpu = &node->tenants[gpu];
+        bool had_zombie = is_fenced_for(health, (int)gpu, REASON_ZOMBIE_CONTAINER);
         for (size_t i = 0; i < ARRAY_LEN(offences); i++)
             check_culprits(health, (int)gpu, offences[i], of_gpu->tenants, of_gpu->count,
                            node->processes[gpu].is_known);
         remember_largest_tenant(&health->records[gpu], of_gpu);
-        bool is_in_use = check_leak(health, gpu) ? !node->sight.sees_processes : of_gpu->count > 0;
+        bool is_in_use =
+            check_leak(health, gpu, had_zombie) ? !node->sight.sees_processes : of_gpu->count > 0;
         is_any_in_use |= is_in_use && !node->gpus[gpu].is_excluded;
     }
     check_culprits(health, HEALTH_NODE, REASON_PROCESS_STUCK, node->sight.stuck,

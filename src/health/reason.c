@@ -154,14 +154,15 @@ const struct reason_info reasons[REASON_COUNT] = {
      "Do as the evidence says. The agent keeps trying, and needs no restart."},
     [REASON_ZOMBIE_CONTAINER] = {"ZombieContainer", IS(WAIT, FENCE, NONE),
      "A container that no live pod owns is on the GPU.",
-     "End that container, with crictl or docker. Any fence lifts once the GPU is free."},
+     "End that container, with crictl or docker. If its pod has ended, an unshared GPU is fenced "
+     "until it is free."},
     [REASON_MEMORY_LEAK] = {"MemoryLeak", IS(WAIT, FENCE, RESET),
      "GPU memory is in use, and no process is on the GPU.",
      "Look for a holder with \"fuser -v /dev/nvidia*\", and end it. If there is none, reset the "
      "GPU. Any fence lifts once the memory is free."},
     [REASON_FOREIGN_PROCESS] = {"ForeignProcess", IS(WAIT, WARN, NONE),
      "A process is on a GPU that Kubernetes did not give it.",
-     "End it, or have its pod ask for a GPU. If it belongs there, add it to --allowed-processes."},
+     "End it, or run it in a pod that asks for a GPU. If it belongs there, add it to --allowed-processes."},
     [REASON_PROCESS_STUCK] = {"ProcessStuck", IS(WAIT, WARN, REBOOT),
      "A process of the GPU's is in uninterruptible sleep, where it cannot be killed.",
      "Read /proc/PID/stack to see what it waits for. If that is the driver and it lasts, drain "

@@ -6,7 +6,7 @@
 #include "grpc/grpc.h"
 #include "podresources.pb-c.h"
 
-enum { POLLS_PER_LIST = 5, LIST_TIMEOUT_MS = 10000, LIST_MAX_PODS = 16384 };
+enum { POLLS_PER_LIST = 5, LIST_TIMEOUT_MS = 10000, LIST_MAX_ENTRIES = 32768 };
 
 struct pod_lister {
     struct event_base *base;
@@ -46,13 +46,27 @@ static void add_container(struct pod *pod, const V1__ContainerResources *contain
     }
 }
 
+static size_t count_entries(const V1__ListPodResourcesResponse *response)
+{
+    size_t count = response->n_pod_resources;
+    for (size_t i = 0; i < response->n_pod_resources; i++) {
+        const V1__PodResources *pod = response->pod_resources[i];
+        count += pod->n_containers;
+        for (size_t j = 0; j < pod->n_containers; j++) {
+            for (size_t k = 0; k < pod->containers[j]->n_devices; k++)
+                count += pod->containers[j]->devices[k]->n_device_ids;
+        }
+    }
+    return count;
+}
+
 static void on_message(const void *message, void *context)
 {
     const V1__ListPodResourcesResponse *response = message;
     struct pod_lister *lister = context;
     roster_clear(&lister->list.roster);
     /* With a part of the list, the rest would look ended. */
-    lister->list.asked_ms = response->n_pod_resources <= LIST_MAX_PODS ? lister->asked_ms : 0;
+    lister->list.asked_ms = count_entries(response) <= LIST_MAX_ENTRIES ? lister->asked_ms : 0;
     for (size_t i = 0; lister->list.asked_ms && i < response->n_pod_resources; i++) {
         const V1__PodResources *given = response->pod_resources[i];
         struct pod *pod = roster_add_pod(&lister->list.roster, given->pod_namespace, given->name);
@@ -68,8 +82,10 @@ static void on_done(enum grpc_status status, const char *text, void *context)
     if (status != GRPC_OK)
         TEXT_FORMAT(problem, "the kubelet's List failed with status %d: %s", status, text);
     else if (!lister->list.asked_ms)
-        TEXT_FORMAT(problem, "the kubelet gave none, or more pods than the limit of %d",
-                    LIST_MAX_PODS);
+        TEXT_FORMAT(
+            problem,
+            "the kubelet gave none, or more pods, containers and devices than the limit of %d",
+            LIST_MAX_ENTRIES);
     finish(lister, problem);
 }
 

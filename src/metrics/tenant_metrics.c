@@ -65,9 +65,11 @@ void render_tenants(struct exposition *out, const struct snapshot *snapshot)
     exposition_begin(
         out, GAUGE("container_memory_used_bytes", "The GPU memory of the container's processes."));
     FOR_EACH_BIT(i, measured) {
-        FOR_EACH_USAGE(usage, &node->tenants[i])
-            exposition_sample(out, usage->used_bytes,
-                              CONTAINER_LABELS(node->gpus[i].identity.uuid, usage));
+        FOR_EACH_USAGE(usage, &node->tenants[i]) {
+            if (usage->used_bytes || !usage->may_use_more)
+                exposition_sample(out, usage->used_bytes,
+                                  CONTAINER_LABELS(node->gpus[i].identity.uuid, usage));
+        }
     }
     exposition_begin(out, GAUGE("container_utilization_ratio",
                                 "The share of the time in which its kernels ran."));

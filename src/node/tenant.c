@@ -26,7 +26,8 @@ void tenant_describe(const struct tenant *tenant, char *out, size_t size)
         text_append(out, size, " on the host");
 
     if (*names->container)
-        text_append(out, size, ", container %s", names->container);
+        text_append(out, size, " in container %s (%.12s)", names->container,
+                    tenant->origin.container_id);
     else if (*tenant->origin.container_id)
         text_append(out, size, " in container %.12s", tenant->origin.container_id);
 }

@@ -51,6 +51,7 @@ struct tenant {
     struct origin origin;
     struct pod_names names;
     enum standing standing;
+    bool has_live_pod;
     int64_t first_seen_ms, standing_since_ms;
     int64_t stuck_since_ms; /* In uninterruptible sleep, with no progress; otherwise 0. */
 };
@@ -63,6 +64,7 @@ struct usage {
     uint32_t gpu_instance; /* That it holds; UNKNOWN_NUMBER for none, or for several. */
     uint64_t used_bytes;
     unsigned utilization_percent;
+    bool may_use_more; /* A process that may be its own has memory that is not counted. */
 };
 
 struct gpu_tenants {
@@ -72,7 +74,7 @@ struct gpu_tenants {
     struct usage *usages;
 };
 
-#define FOR_EACH_USAGE(row, of_gpu)                  \
+#define FOR_EACH_USAGE(row, of_gpu)                    \
     for (const struct usage *(row) = (of_gpu)->usages; \
          (row) && (row) < (of_gpu)->usages + (of_gpu)->usage_count; (row)++)
 
@@ -89,5 +91,5 @@ struct sight {
 
 const char *standing_name(enum standing standing);
 
-/* "python3 (pid 41) of pod team/train, container main" */
+/* "python3 (pid 41) of pod team/train in container main (0123456789ab)" */
 void tenant_describe(const struct tenant *tenant, char *out, size_t size);

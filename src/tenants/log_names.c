@@ -1,12 +1,20 @@
 #include "tenants/log_names.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 enum { MAX_ENTRIES = 16384, CONTAINER_ID_CHARS = 64 };
 
-/* NAMESPACE_POD_UID */
-static void add_pod(struct text_list *list, char *name)
+static void add_as_it_is(struct text_list *list, char *name)
 {
+    text_list_add(list, "%s", name);
+}
+
+/* NAMESPACE_POD_UID */
+static void add_pod(struct text_list *list, const char *directory)
+{
+    AUTO_FREE char *name = xstrdup(directory);
     char *first = strchr(name, '_'), *last = strrchr(name, '_');
     if (!first || first == last)
         return;
@@ -34,6 +42,12 @@ static int compare_items(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
+static void sort(struct text_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof(*list->items), compare_items);
+}
+
 static bool read_dir(const char *root, const char *name, void (*add)(struct text_list *, char *),
                      struct text_list *list)
 {
@@ -47,21 +61,62 @@ static bool read_dir(const char *root, const char *name, void (*add)(struct text
         add(list, copy);
     }
     closedir(dir);
-    if (list->count > 0)
-        qsort(list->items, list->count, sizeof(*list->items), compare_items);
+    sort(list);
     return list->count < MAX_ENTRIES;
+}
+
+/* 0 where the file system does not keep it. No other time will do: clearing up changes them. */
+static uint64_t birth_ns(const char *root, const char *directory)
+{
+    AUTO_FREE char *path = xasprintf("%s/pods/%s", root, directory);
+    struct statx info;
+    if (statx(AT_FDCWD, path, 0, STATX_BTIME, &info) < 0 || !(info.stx_mask & STATX_BTIME))
+        return 0;
+    return (uint64_t)info.stx_btime.tv_sec * 1000000000 + info.stx_btime.tv_nsec;
+}
+
+/* Returns where the directories end that differ from the first in their UID alone. */
+static size_t end_of_namesakes(const struct text_list *directories, size_t first)
+{
+    const char *name = directories->items[first], *last = strrchr(name, '_');
+    size_t end = first + 1;
+    while (last && end < directories->count &&
+           strncmp(name, directories->items[end], last + 1 - name) == 0)
+        end++;
+    return end;
+}
+
+/* A pod that was deleted by force leaves its directory beside that of its successor. */
+static void add_newest_pods(struct log_names *names, const char *root)
+{
+    char **items = names->directories.items;
+    for (size_t first = 0, end; first < names->directories.count; first = end) {
+        end = end_of_namesakes(&names->directories, first);
+        uint64_t newest = 0;
+        for (size_t i = first; end > first + 1 && i < end; i++) {
+            uint64_t birth = birth_ns(root, items[i]);
+            newest = MAX(newest, birth);
+        }
+        for (size_t i = first; i < end; i++) {
+            if (!newest || birth_ns(root, items[i]) == newest)
+                add_pod(&names->pods, items[i]);
+        }
+    }
+    sort(&names->pods);
 }
 
 void log_names_read(struct log_names *names, const char *log_root, int64_t now_ms)
 {
     log_names_clear(names);
     names->read_at_ms = now_ms;
-    names->is_readable = read_dir(log_root, "pods", add_pod, &names->pods);
+    names->is_readable = read_dir(log_root, "pods", add_as_it_is, &names->directories);
+    add_newest_pods(names, log_root);
     read_dir(log_root, "containers", add_container, &names->containers);
 }
 
 void log_names_clear(struct log_names *names)
 {
+    text_list_clear(&names->directories);
     text_list_clear(&names->pods);
     text_list_clear(&names->containers);
 }
@@ -81,16 +136,27 @@ static int compare_id(const void *key, const void *item)
     return strncmp(key, *(char *const *)item, strlen(key));
 }
 
+static char **find_prefix(const struct text_list *list, const char *key)
+{
+    return list->count ? bsearch(key, list->items, list->count, sizeof(*list->items), compare_id)
+                       : NULL;
+}
+
 static bool find(const struct text_list *list, const char *id, struct pod_names *out)
 {
     char key[CONTAINER_ID_CHARS + 2];
     TEXT_FORMAT(key, "%s/", id);
-    char **item = *id && list->count
-                      ? bsearch(key, list->items, list->count, sizeof(*list->items), compare_id)
-                      : NULL;
+    char **item = *id ? find_prefix(list, key) : NULL;
     if (item)
         split_item(*item, out);
     return item;
+}
+
+bool log_names_has_pod(const struct log_names *names, const char *namespace, const char *pod)
+{
+    char key[sizeof(struct pod_names)];
+    TEXT_FORMAT(key, "%s_%s_", namespace, pod);
+    return find_prefix(&names->directories, key);
 }
 
 bool log_names_find(const struct log_names *names, const struct origin *origin,

@@ -5,11 +5,12 @@
 #include "base/text_list.h"
 #include "node/tenant.h"
 
-/* Starts as zeros. Each item is "ID/NAMESPACE/POD/CONTAINER", and each list sorted. */
+/* Starts as zeros. Each list is sorted. */
 struct log_names {
     int64_t read_at_ms;
-    bool is_readable; /* The pods' directory is. */
-    struct text_list pods, containers;
+    bool is_readable;                  /* The pods' directory is. */
+    struct text_list directories;      /* The pods', as they are named. */
+    struct text_list pods, containers; /* As "ID/NAMESPACE/POD/CONTAINER". */
 };
 
 void log_names_read(struct log_names *names, const char *log_root, int64_t now_ms);
@@ -18,5 +19,8 @@ void log_names_clear(struct log_names *names);
 /* Fills in what it knows, and returns true if the pod or the container is there. */
 bool log_names_find(const struct log_names *names, const struct origin *origin,
                     struct pod_names *out);
+
+/* Whether any pod of that name has a directory. */
+bool log_names_has_pod(const struct log_names *names, const char *namespace, const char *pod);
 
 void log_names_of_pod(const struct log_names *names, size_t i, struct pod_names *out);

@@ -47,9 +47,25 @@ static struct process_stat read_stat(const char *proc_root, uint32_t pid)
     return stat;
 }
 
-static struct origin read_origin(const char *proc_root, uint32_t pid)
+/* The first thread of a killed job is a zombie for as long as another is stuck. */
+static bool has_thread_in_state_d(const char *proc_root, uint32_t pid)
 {
-    AUTO_FREE char *path = xasprintf("%s/%u/cgroup", proc_root, pid);
+    AUTO_FREE char *tasks = xasprintf("%s/%u/task", proc_root, pid);
+    DIR *dir = opendir(tasks);
+    if (!dir)
+        return false;
+    bool has_one = false;
+    uint64_t thread;
+    for (struct dirent *entry; !has_one && (entry = readdir(dir));)
+        has_one = text_to_uint(entry->d_name, UINT32_MAX, &thread) &&
+                  read_stat(tasks, thread).state == 'D';
+    closedir(dir);
+    return has_one;
+}
+
+static struct origin read_origin(const char *proc_root, const char *process)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s/cgroup", proc_root, process);
     AUTO_FREE char *text = NULL;
     struct error err;
     return file_read(path, CGROUP_FILE_MAX_BYTES, &text, NULL, &err) < 0
@@ -72,19 +88,27 @@ void procfs_trace(const char *proc_root, struct tenant *tenant, int64_t now_ms)
      */
     struct origin origin = tenant->origin;
     if (!is_same || !stat.state || tenant->standing != STANDING_OWNER)
-        origin = read_origin(proc_root, tenant->process.pid);
+        origin = read_origin(proc_root, text_int(tenant->process.pid).text);
+    if (is_same && origin.kind < tenant->origin.kind) /* Under v1, one that is exiting shows "/". */
+        origin = tenant->origin;
     if (!is_same || !origin_equal(&origin, &tenant->origin))
         *tenant =
             (struct tenant){tenant->process,  stat.start_ticks,        stat.cpu_ticks,
                             .origin = origin, .first_seen_ms = now_ms, .standing_since_ms = now_ms};
 
     /* A process that waits on a busy disk is often in D too, but it gets on. */
-    if (stat.state != 'D')
+    if (stat.state != 'D' &&
+        !(stat.state == 'Z' && has_thread_in_state_d(proc_root, tenant->process.pid)))
         tenant->stuck_since_ms = 0;
     else if (!tenant->stuck_since_ms || stat.cpu_ticks != tenant->cpu_ticks)
         tenant->stuck_since_ms = now_ms;
     tenant->cpu_ticks = stat.cpu_ticks;
     TEXT_COPY(tenant->name, stat.name);
+}
+
+struct origin procfs_own_origin(const char *proc_root)
+{
+    return read_origin(proc_root, "self");
 }
 
 bool procfs_is_in_host_namespace(const char *proc_root)

@@ -8,6 +8,8 @@
  * that was known of the old one is dropped. */
 void procfs_trace(const char *proc_root, struct tenant *tenant, int64_t now_ms);
 
+struct origin procfs_own_origin(const char *proc_root);
+
 /* Whether our pids are the host's. True, too, of a tree that does not say. */
 bool procfs_is_in_host_namespace(const char *proc_root);
 

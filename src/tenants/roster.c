@@ -14,7 +14,7 @@ static char *copy_name(const char *text, size_t size)
 
 struct pod *roster_add_pod(struct roster *roster, const char *namespace, const char *name)
 {
-    roster->pods = xreallocarray(roster->pods, roster->count + 1, sizeof(*roster->pods));
+    roster->pods = xgrow(roster->pods, roster->count, sizeof(*roster->pods));
     roster->pods[roster->count] =
         (struct pod){copy_name(namespace, NAME_BYTES(namespace)), copy_name(name, NAME_BYTES(pod))};
     return &roster->pods[roster->count++];
@@ -28,7 +28,7 @@ void pod_add_container(struct pod *pod, const char *name)
 
 void pod_add_hold(struct pod *pod, const char *resource, const char *device_id)
 {
-    pod->holds = xreallocarray(pod->holds, pod->hold_count + 1, sizeof(*pod->holds));
+    pod->holds = xgrow(pod->holds, pod->hold_count, sizeof(*pod->holds));
     pod->holds[pod->hold_count++] =
         (struct hold){pod->containers.items[pod->containers.count - 1],
                       copy_name(resource, NAME_BYTES(pod)), copy_name(device_id, NAME_BYTES(pod))};
@@ -102,6 +102,18 @@ void roster_resolve(struct roster *roster, const struct node *node)
         for (size_t j = 0; j < roster->pods[i].hold_count; j++)
             resolve_hold(&roster->pods[i].holds[j], node);
     }
+}
+
+bool pod_holds(const struct pod *pod, unsigned gpu, uint32_t gpu_instance)
+{
+    for (size_t i = 0; i < pod->hold_count; i++) {
+        const struct hold *hold = &pod->holds[i];
+        if (hold->gpu == (int)gpu &&
+            (hold->gpu_instance == gpu_instance || hold->gpu_instance == UNKNOWN_NUMBER ||
+             gpu_instance == UNKNOWN_NUMBER))
+            return true;
+    }
+    return false;
 }
 
 const struct pod *roster_find(const struct roster *roster, const struct pod_names *names)

@@ -34,5 +34,6 @@ void pod_add_hold(struct pod *pod, const char *resource,
  * too, since in observe mode those are the ones in use. Call it again when the layout changes. */
 void roster_resolve(struct roster *roster, const struct node *node);
 
+bool pod_holds(const struct pod *pod, unsigned gpu, uint32_t gpu_instance);
 const struct pod *roster_find(const struct roster *roster, const struct pod_names *names);
 void roster_clear(struct roster *roster);

@@ -8,7 +8,7 @@
 /* The kernel cuts a process's name to this. */
 enum { NAME_CHARS = 15 };
 
-static bool is_named(const struct tenant *tenant, const char *pattern)
+static bool is_called(const struct tenant *tenant, const char *pattern)
 {
     return *tenant->name &&
            (fnmatch(pattern, tenant->name, 0) == 0 ||
@@ -29,10 +29,10 @@ static bool is_allowed(const struct tenant *tenant, const struct text_list *allo
                                           "nvidia-cuda-mps*"};
 
     for (size_t i = 0; tenant->origin.kind == ORIGIN_HOST && i < ARRAY_LEN(daemons); i++) {
-        if (is_named(tenant, daemons[i]))
+        if (is_called(tenant, daemons[i]))
             return true;
     }
-    if (is_named(tenant, "nvidia-cuda-mps*") &&
+    if (is_called(tenant, "nvidia-cuda-mps*") &&
         tenant->process.used_bytes + 1 <= MPS_SERVER_MAX_BYTES)
         return true;
 
@@ -41,19 +41,7 @@ static bool is_allowed(const struct tenant *tenant, const struct text_list *allo
     for (size_t i = 0; i < allowed->count; i++) {
         const char *pattern = allowed->items[i];
         if (strchr(pattern, '/') ? *tenant->names.pod && fnmatch(pattern, pod, 0) == 0
-                                 : is_named(tenant, pattern))
-            return true;
-    }
-    return false;
-}
-
-static bool holds(const struct pod *pod, unsigned gpu, uint32_t gpu_instance)
-{
-    for (size_t i = 0; i < pod->hold_count; i++) {
-        const struct hold *hold = &pod->holds[i];
-        if (hold->gpu == (int)gpu &&
-            (hold->gpu_instance == gpu_instance || hold->gpu_instance == UNKNOWN_NUMBER ||
-             gpu_instance == UNKNOWN_NUMBER))
+                                 : is_called(tenant, pattern))
             return true;
     }
     return false;
@@ -62,10 +50,10 @@ static bool holds(const struct pod *pod, unsigned gpu, uint32_t gpu_instance)
 enum standing standing_judge(const struct tenant *tenant, unsigned gpu,
                              const struct testimony *testimony)
 {
-    const struct pod *pod = testimony->roster && testimony->is_in_logs
+    const struct pod *pod = testimony->roster && testimony->is_named
                                 ? roster_find(testimony->roster, &tenant->names)
                                 : NULL;
-    if (pod && holds(pod, gpu, tenant->process.gpu_instance))
+    if (pod && pod_holds(pod, gpu, tenant->process.gpu_instance))
         return STANDING_OWNER;
     if (is_allowed(tenant, testimony->allowed))
         return STANDING_ALLOWED;
@@ -81,7 +69,7 @@ enum standing standing_judge(const struct tenant *tenant, unsigned gpu,
             *tenant->names.container && !text_list_has(&pod->containers, tenant->names.container);
         return pod->has_claim || is_init ? STANDING_UNKNOWN : STANDING_FOREIGN;
     }
-    bool has_no_pod = testimony->is_in_logs || tenant->origin.kind == ORIGIN_CONTAINER ||
+    bool has_no_pod = testimony->is_named || tenant->origin.kind == ORIGIN_CONTAINER ||
                       testimony->logs_trusted_ms >= tenant->first_seen_ms;
     return has_no_pod ? STANDING_ZOMBIE : STANDING_UNKNOWN;
 }

@@ -8,7 +8,7 @@ struct testimony {
     const struct text_list *allowed;
     const struct roster *roster; /* NULL if there is no pod list. */
     int64_t roster_asked_ms;
-    bool is_in_logs; /* The kubelet has a log for its pod. */
+    bool is_named; /* Its pod's name is known, and is not a later pod's too. */
     int64_t
         logs_trusted_ms; /* When the logs were read, if a pod's absence from them counts; else 0. */
 };

@@ -4,7 +4,7 @@
 #include "tenants/standing.h"
 #include "tenants/usage.h"
 
-enum { POLLS_PER_LOG_READ = 5, POLLS_PER_PROCESS_SCAN = 30 };
+enum { POLLS_PER_LOG_READ = 5, POLLS_PER_PROCESS_SCAN = 30, FAILED_LISTS_FORGIVEN = 2 };
 
 struct round {
     struct tracer *tracer;
@@ -18,6 +18,12 @@ void tracer_take_list(struct tracer *tracer, struct pod_list *list)
 {
     list->sees_kubelet |=
         tracer->list.sees_kubelet; /* Namespaces do not change while it is away. */
+    /* The kubelet limits the rate of List, and a lapse would restart every grace period. */
+    tracer->failed_lists = list->asked_ms ? 0 : tracer->failed_lists + 1;
+    if (!list->asked_ms && tracer->list.asked_ms && tracer->failed_lists <= FAILED_LISTS_FORGIVEN) {
+        *list = (struct pod_list){0};
+        return;
+    }
     roster_clear(&tracer->list.roster);
     tracer->list = STEAL_LEAVING(*list, (struct pod_list){0});
     tracer->has_new_list = true;
@@ -36,6 +42,43 @@ static bool are_logs_trusted(const struct tracer *tracer)
     return is_trusted && tracer->logs.is_readable;
 }
 
+static void read_logs(struct round *round, bool is_urgent)
+{
+    struct log_names *logs = &round->tracer->logs;
+    if (round->now_ms - logs->read_at_ms >=
+        round->spec->poll_interval_ms * (is_urgent ? 1 : POLLS_PER_LOG_READ))
+        log_names_read(logs, round->spec->log_root, round->now_ms);
+}
+
+/* A kubelet that starts without the API server lists only static pods, while the rest run on. */
+static void refuse_partial_list(struct round *round)
+{
+    struct pod_list *list = &round->tracer->list;
+    struct origin own = list->asked_ms ? procfs_own_origin(round->spec->proc_root)
+                                       : (struct origin){ORIGIN_UNKNOWN};
+    if (own.kind != ORIGIN_POD)
+        return;
+    struct pod_names names = {""};
+    read_logs(round, false);
+    if (log_names_find(&round->tracer->logs, &own, &names) && !roster_find(&list->roster, &names)) {
+        list->asked_ms = 0;
+        TEXT_COPY(list->problem, "the kubelet's lacks the agent's own pod, so it is not whole; "
+                                 "check that the kubelet reaches the API server");
+    }
+}
+
+/* Logs get deleted to free a disk, and then a process with no name may be that holder's. */
+static bool has_holder_without_logs(const struct tracer *tracer, unsigned gpu)
+{
+    for (size_t i = 0; i < tracer->list.roster.count; i++) {
+        const struct pod *pod = &tracer->list.roster.pods[i];
+        if (pod_holds(pod, gpu, UNKNOWN_NUMBER) &&
+            !log_names_has_pod(&tracer->logs, pod->namespace, pod->name))
+            return true;
+    }
+    return false;
+}
+
 static void judge(struct round *round, unsigned gpu, struct tenant *tenant)
 {
     struct tracer *tracer = round->tracer;
@@ -43,17 +86,21 @@ static void judge(struct round *round, unsigned gpu, struct tenant *tenant)
                                   tracer->list.asked_ms ? &tracer->list.roster : NULL,
                                   tracer->list.asked_ms};
 
+    const struct pod_names *names = &tenant->names;
     if (tenant->origin.kind >= ORIGIN_CONTAINER) {
-        bool is_newer = tenant->first_seen_ms > tracer->logs.read_at_ms;
-        if (round->now_ms - tracer->logs.read_at_ms >=
-            round->spec->poll_interval_ms * (is_newer ? 1 : POLLS_PER_LOG_READ))
-            log_names_read(&tracer->logs, round->spec->log_root, round->now_ms);
-        testimony.is_in_logs = log_names_find(&tracer->logs, &tenant->origin, &tenant->names);
+        read_logs(round, tenant->first_seen_ms > tracer->logs.read_at_ms);
+        testimony.is_named = log_names_find(&tracer->logs, &tenant->origin, &tenant->names);
     }
-    if (tenant->origin.kind == ORIGIN_POD && !testimony.is_in_logs && testimony.roster) {
+    /* A name outlives the logs that gave it, unless another pod has taken it. */
+    if (tenant->origin.kind == ORIGIN_POD && !testimony.is_named && *names->pod)
+        testimony.is_named = !log_names_has_pod(&tracer->logs, names->namespace, names->pod);
+    if (tenant->origin.kind == ORIGIN_POD && !testimony.is_named && testimony.roster) {
         tracer->has_untrusted_logs = !are_logs_trusted(tracer);
-        testimony.logs_trusted_ms = tracer->has_untrusted_logs ? 0 : tracer->logs.read_at_ms;
+        if (!tracer->has_untrusted_logs && (*names->pod || !has_holder_without_logs(tracer, gpu)))
+            testimony.logs_trusted_ms = tracer->logs.read_at_ms;
     }
+    tenant->has_live_pod =
+        testimony.is_named && testimony.roster && roster_find(testimony.roster, names);
 
     enum standing standing = standing_judge(tenant, gpu, &testimony);
     if (standing != tenant->standing)
@@ -157,6 +204,7 @@ void tracer_update(struct tracer *tracer, const struct tracer_spec *spec, struct
         node->sight.sees_processes =
             tracer->list.sees_kubelet || procfs_is_in_host_namespace(spec->proc_root);
         roster_resolve(&tracer->list.roster, node);
+        refuse_partial_list(&round);
     }
 
     for (unsigned gpu = 0; gpu < NODE_MAX_GPUS; gpu++) {

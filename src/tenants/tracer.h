@@ -25,6 +25,7 @@ struct tracer {
     struct log_names logs;
     bool is_in_doubt; /* A tenant is waiting for a newer list. */
     bool has_new_list, has_untrusted_logs;
+    unsigned failed_lists; /* In a row. */
     uint64_t layout_version;
     int64_t scanned_at_ms, stuck_traced_at_ms;
     struct {

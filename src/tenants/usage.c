@@ -2,7 +2,7 @@
 
 static void add_row(struct gpu_tenants *of_gpu, struct usage row)
 {
-    of_gpu->usages = xreallocarray(of_gpu->usages, of_gpu->usage_count + 1, sizeof(row));
+    of_gpu->usages = xgrow(of_gpu->usages, of_gpu->usage_count, sizeof(row));
     of_gpu->usages[of_gpu->usage_count++] = row;
 }
 
@@ -25,6 +25,7 @@ static void merge_row(struct usage *into, const struct usage *row)
                                  ? row->gpu_instance
                                  : UNKNOWN_NUMBER;
     into->resource = into->resource ?: row->resource;
+    into->may_use_more |= row->may_use_more;
     into->devices += row->devices;
     into->used_bytes += row->used_bytes;
     into->utilization_percent = MIN(into->utilization_percent + row->utilization_percent, 100);
@@ -34,13 +35,17 @@ void usage_sum(struct gpu_tenants *of_gpu, unsigned gpu, const struct roster *ro
 {
     free(STEAL(of_gpu->usages));
     of_gpu->usage_count = 0;
+    bool has_untraced = false;
+    for (size_t i = 0; i < of_gpu->count; i++)
+        has_untraced |= of_gpu->tenants[i].origin.kind == ORIGIN_UNKNOWN;
     for (size_t i = 0; i < roster->count; i++) {
         const struct pod *pod = &roster->pods[i];
         for (size_t j = 0; j < pod->hold_count; j++) {
             const struct hold *hold = &pod->holds[j];
             if (hold->gpu == (int)gpu)
-                add_row(of_gpu, (struct usage){pod->namespace, pod->name, hold->container,
-                                               hold->resource, 1, hold->gpu_instance});
+                add_row(of_gpu,
+                        (struct usage){pod->namespace, pod->name, hold->container, hold->resource,
+                                       1, hold->gpu_instance, .may_use_more = has_untraced});
         }
     }
     for (size_t i = 0; i < of_gpu->count; i++) {
@@ -52,6 +57,7 @@ void usage_sum(struct gpu_tenants *of_gpu, unsigned gpu, const struct roster *ro
                 of_gpu,
                 (struct usage){tenant->names.namespace, tenant->names.pod,
                                container_of(tenant, gpu, roster), .gpu_instance = UNKNOWN_NUMBER,
+                               .may_use_more = process->used_bytes == UNKNOWN_BYTES,
                                .used_bytes =
                                    process->used_bytes == UNKNOWN_BYTES ? 0 : process->used_bytes,
                                .utilization_percent = process->utilization_percent == UNKNOWN_NUMBER

@@ -89,14 +89,15 @@ def test_finished_pod_that_still_has_logs_is_a_zombie_by_name(node, pods, serve_
     assert "default/done" in agent.finding("ZombieContainer", node.uuids[0])["evidence"]
 
 
-def test_successor_of_the_same_name_does_not_hide_a_zombie(node, pods, serve_strictly):
+@pytest.mark.parametrize("keep_logs", [False, True], ids=["deleted", "deleted-by-force"])
+def test_successor_of_the_same_name_does_not_hide_a_zombie(node, pods, serve_strictly, keep_logs):
     uuid = node.uuids[0]
     old = pods.add("web-0", [uuid])
     node.add_process(0, 4000, cgroup=old.cgroup())
     agent, _ = serve_strictly(node)
     agent.wait_for_tenant(uuid, 4000, standing="owner")
     with agent.frozen():
-        pods.end(old)
+        pods.end(old, keep_logs)
         node.add_process(0, 4001, cgroup=pods.add("web-0", [uuid]).cgroup())
     agent.wait_for_metric("culprit", 1, reason="ZombieContainer", pid="4000")
     agent.wait_for_tenant(uuid, 4001, standing="owner")
@@ -217,3 +218,78 @@ def test_stuck_nvidia_smi_is_a_finding_of_the_node(node, serve_strictly):
     node.add_process("none", 4001, name="nvidia-smi", state="S")
     agent.wait_for_reasons()
     assert not plugin.ever_fenced
+
+
+def test_leaks_fence_follows_the_memory_though_a_process_is_on_the_gpu(node, serve_strictly):
+    node.sim("set", 0, "memory_used_mib=6144")
+    agent, plugin = serve_strictly(node)
+    plugin.wait_for_fenced(node.uuids[0])
+    node.add_process(0, 4000, mib=2048, name="Xorg")
+    agent.wait_for_polls(15)
+    assert not agent.logged("GPU back in service")
+    node.sim("set", 0, "memory_used_mib=0")
+    assert_back_in_service(agent, plugin, node.uuids[0])
+
+
+def test_leak_is_not_blamed_on_a_tenant_that_left_the_gpu_clean(node, pods, serve_strictly):
+    uuid = node.uuids[0]
+    node.add_process(0, 4000, cgroup=pods.add("innocent", [uuid]).cgroup())
+    agent, _ = serve_strictly(node)
+    agent.wait_for_tenant(uuid, 4000, standing="owner")
+    node.remove_process(4000)
+    agent.wait_for_polls(5)
+    node.sim("set", 0, "memory_used_mib=6144")
+    assert "innocent" not in agent.finding("MemoryLeak", uuid)["evidence"]
+
+
+@pytest.fixture
+def fenced_for_zombie(node, pods, serve_strictly):
+    """The agent and its plugin, with pid 4000 fencing the first GPU."""
+    pod = pods.add("gone", node.uuids[:1])
+    pods.end(pod)
+    node.add_process(0, 4000, mib=4096, cgroup=pod.cgroup())
+    agent, plugin = serve_strictly(node)
+    plugin.wait_for_fenced(node.uuids[0])
+    return agent, plugin
+
+
+def test_zombie_that_leaves_its_memory_behind_lets_no_pod_in(node, fenced_for_zombie):
+    agent, _ = fenced_for_zombie
+    node.remove_process(4000, "--leak")
+    agent.wait_for_reasons("MemoryLeak", uuid=node.uuids[0])
+    assert not agent.logged("GPU back in service")
+
+
+def test_zombies_fence_is_not_kept_by_a_live_pod(node, pods, fenced_for_zombie):
+    agent, plugin = fenced_for_zombie
+    node.add_process(0, 4001, cgroup=pods.add("claimant", claim="one-gpu").cgroup())
+    node.remove_process(4000)
+    assert_back_in_service(agent, plugin, node.uuids[0])
+
+
+def test_exiting_process_keeps_its_pod_and_its_stuck_thread_is_seen(node, pods, serve_strictly):
+    uuid = node.uuids[0]
+    pod = pods.add("job", [uuid])
+    node.add_process(0, 4000, cgroup=pod.cgroup())
+    agent, _ = serve_strictly(node)
+    agent.wait_for_tenant(uuid, 4000, standing="owner")
+    with agent.frozen():
+        pods.end(pod)
+        node.add_process(0, 4000, cgroup="4:memory:/")
+        process = node.directory / "proc/4000"
+        stat = (process / "stat").read_text()
+        (process / "task/4001").mkdir(parents=True)
+        (process / "task/4001/stat").write_text(stat.replace(") S ", ") D "))
+        (process / "stat").write_text(stat.replace(") S ", ") Z "))
+    agent.wait_for_reasons("ZombieContainer", "ProcessStuck", uuid=uuid)
+    assert "default/job" in agent.finding("ZombieContainer", uuid)["evidence"]
+
+
+def test_process_in_uninterruptible_sleep_that_gets_on_is_not_stuck(node, pods, serve_strictly):
+    uuid = node.uuids[0]
+    process = {"state": "D", "cgroup": pods.add("job", [uuid]).cgroup()}
+    node.add_process(0, 4000, **process)
+    agent, _ = serve_strictly(node)
+    agent.wait_for_finding("ProcessStuck", uuid)
+    node.add_process(0, 4000, cpu=500, **process)
+    agent.wait_until(lambda: agent.logged("finding cleared"), "progress to clear the finding")

@@ -194,3 +194,59 @@ def test_names_that_differ_only_in_invalid_bytes_make_no_duplicate_series(node, 
     agent, _ = serve(node, metrics_names="dcgm,gke,openpai")
     agent.wait_until(lambda: agent.metrics().samples("container_devices"), "the pods' series")
     assert_well_formed(agent.metrics())
+
+
+def test_one_failed_pod_list_clears_no_warning(node, pods, serve_strictly):
+    def fail_once(context):
+        pods.answer = lambda context: pods.encode()
+        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+
+    node.add_process(0, 4000)
+    agent, _ = serve_strictly(node)
+    agent.wait_for_finding("ForeignProcess", node.uuids[0])
+    pods.answer = fail_once
+    pods.wait_for_calls(3)
+    assert not agent.logged("finding cleared")
+
+
+def test_pod_list_that_lacks_the_agents_own_pod_accuses_nobody(node, pods, serve_strictly):
+    own = node.directory / "proc/self"
+    own.mkdir(parents=True, exist_ok=True)
+    (own / "cgroup").write_text(pods.add("gpuwarden").cgroup())
+    static = pods.add("kube-proxy")
+    node.add_process(0, 4000, cgroup=pods.add("job", node.uuids[:1]).cgroup())
+    agent, _ = serve_strictly(node)
+    agent.wait_for_tenant(node.uuids[0], 4000, standing="owner")
+    pods.listed = [static]
+    assert "API server" in agent.finding("TenantsUnknown")["evidence"]
+    assert_nobody_accused(agent)
+
+
+def test_live_pod_whose_logs_are_deleted_is_not_called_ended(node, pods, serve_strictly, restart):
+    pods.add("bystander")
+    pod = pods.add("job", node.uuids[:1])
+    node.add_process(0, 4000, cgroup=pod.cgroup())
+    agent, _ = serve_strictly(node)
+    agent.wait_for_tenant(node.uuids[0], 4000, standing="owner")
+    pods.delete_logs(pod)
+    assert_nobody_accused(agent)
+    assert agent.tenants(node.uuids[0])[4000]["standing"] == "owner"
+    restart(agent)
+    assert_nobody_accused(agent)
+
+
+def test_pod_list_with_too_many_devices_is_refused(node, pods, serve):
+    node.add_process(0, 4000, cgroup=pods.add("job", map(str, range(40_000))).cgroup())
+    agent, _ = serve(node)
+    agent.wait_until(
+        lambda: "limit" in agent.finding("TenantsUnknown")["evidence"], "the limit to be named")
+
+
+@pytest.mark.parametrize("options", [{"mib": "unknown"}, {"no_proc": True}], ids=["size", "owner"])
+def test_memory_that_is_not_known_is_absent_and_not_zero(node, pods, serve, options):
+    uuid = node.uuids[0]
+    node.add_process(0, 4000, cgroup=pods.add("job", [uuid]).cgroup(), **options)
+    agent, _ = serve(node)
+    agent.wait_for_metric("container_devices", 1, uuid=uuid)
+    agent.wait_for_polls(5)
+    assert agent.metrics().value("container_memory_used_bytes", uuid=uuid) is None

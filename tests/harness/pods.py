@@ -85,9 +85,12 @@ class Pods(contextlib.AbstractContextManager):
         """A deleted pod loses its logs. One that has only finished keeps them."""
         self.listed = [other for other in self.listed if other is not pod]
         if not keep_logs:
-            for link, _ in self._logs(pod):
-                link.unlink()
-            shutil.rmtree(self._log_directory(pod))
+            self.delete_logs(pod)
+
+    def delete_logs(self, pod):
+        for link, _ in self._logs(pod):
+            link.unlink()
+        shutil.rmtree(self._log_directory(pod))
 
     def encode(self):
         return v1.PodList(pods=[pod.message for pod in self.listed]).SerializeToString()
