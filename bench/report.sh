@@ -48,3 +48,9 @@ conclude() {
     rm -f "$rig_dir/agent.log" # The rig shows it on failure, but it explains no missed target.
     exit $((misses > 0))
 }
+
+anonymous_kib() {
+    local children
+    mapfile -t children < <(agent_children)
+    memory_kib Anonymous "$agent_pid" "${children[@]}"
+}

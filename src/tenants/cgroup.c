@@ -38,7 +38,9 @@ static void take_container(const char *part, struct origin *origin)
 static struct origin parse_line(char *line)
 {
     struct origin origin = {ORIGIN_UNKNOWN};
-    if (!strsep(&line, ":") || !strsep(&line, ":") || !line || *line != '/')
+    strsep(&line, ":"); /* The hierarchy. */
+    strsep(&line, ":"); /* Its controllers. */
+    if (!line || *line != '/')
         return origin;
 
     origin.kind = ORIGIN_HOST;
