@@ -10,6 +10,13 @@
 #include <fcntl.h>
 #include <libgen.h>
 
+/* The slots of absent GPUs stay zeros, and touching their pages would take milliseconds. */
+static size_t used_bytes(const struct sim_node *node)
+{
+    return offsetof(struct sim_node, gpus) +
+           MIN(node->gpu_count, SIM_MAX_GPUS) * sizeof(*node->gpus);
+}
+
 static int attach(struct change *change, const char *dir, struct error *err)
 {
     if (!sim_lock_byte(change->fd, BYTE_WRITER, SIM_LOCK_WAIT))
@@ -23,8 +30,8 @@ static int attach(struct change *change, const char *dir, struct error *err)
 
     sim_state_settle(change->state, change->fd);
     change->dir = dir;
-    memcpy(&change->before, &change->state->node, sizeof(change->before));
-    memcpy(&change->node, &change->before, sizeof(change->node));
+    memcpy(&change->before, &change->state->node, used_bytes(&change->state->node));
+    memcpy(&change->node, &change->before, used_bytes(&change->before));
     change->log = must(open_memstream(&change->log_text, &change->log_size));
     return 0;
 }
@@ -65,7 +72,7 @@ static void publish_node(struct change *change)
     typedef uint64_t __attribute__((may_alias)) word;
     const word *before = (const word *)&change->before, *after = (const word *)&change->node;
     word *live = (word *)&change->state->node;
-    for (size_t i = 0; i < sizeof(struct sim_node) / sizeof(word); i++)
+    for (size_t i = 0; i < used_bytes(&change->node) / sizeof(word); i++)
         if (before[i] != after[i])
             __atomic_store_n(&live[i], after[i], __ATOMIC_RELEASE);
 }
