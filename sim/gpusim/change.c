@@ -125,10 +125,8 @@ void change_add_event(struct change *change, unsigned gpu, unsigned type, unsign
 
 void change_queue_event(struct change *change, struct sim_event event)
 {
-    size_t count = change->event_count++;
-    if ((count & (count - 1)) == 0)
-        change->events = xreallocarray(change->events, MAX(2 * count, 1), sizeof(*change->events));
-    change->events[count] = event;
+    change->events = xgrow(change->events, change->event_count, sizeof(event));
+    change->events[change->event_count++] = event;
 }
 
 void change_log(struct change *change, enum log_priority priority, const char *format, ...)

@@ -1,4 +1,4 @@
-add_executable(kubelet-standin main.c commands.c kubelet.c plugin.c pod.c string_list.c)
+add_executable(kubelet-standin main.c commands.c kubelet.c plugin.c pod.c)
 add_executable(json-table json_table.c)
 foreach(target kubelet-standin json-table)
     target_link_libraries(${target} PRIVATE warden_base)

@@ -12,7 +12,7 @@ enum { MAX_WORDS = 66, MAX_POD_SIZE = 4096, MAX_LOAD_CALLS = 10000000 };
 struct invocation {
     struct session *session;
     char **args; /* Ends with NULL. */
-    struct strings answer;
+    struct text_list answer;
     struct error err;
 };
 
@@ -22,7 +22,7 @@ PRINTF_LIKE(2, 3) static void answer(struct invocation *run, const char *format,
     va_start(args, format);
     AUTO_FREE char *word = xvasprintf(format, args);
     va_end(args);
-    strings_add(&run->answer, word);
+    text_list_add(&run->answer, "%s", word);
 }
 
 static int parse_count(const char *text, unsigned max, unsigned *out, struct error *err)
@@ -97,7 +97,7 @@ static int run_wait(struct invocation *run)
 static int run_admit(struct invocation *run)
 {
     struct session *session = run->session;
-    AUTO_STRINGS struct strings variables = {0};
+    AUTO_TEXT_LIST struct text_list variables = {0};
     unsigned size = 0;
 
     if (parse_count(run->args[1], MAX_POD_SIZE, &size, &run->err) < 0)
@@ -110,17 +110,17 @@ static int run_admit(struct invocation *run)
     for (size_t i = 0; i < pod->ids.count; i++)
         answer(run, "device=%s", pod->ids.items[i]);
     for (size_t i = 0; i < variables.count; i++)
-        strings_add(&run->answer, variables.items[i]);
+        text_list_add(&run->answer, "%s", variables.items[i]);
     return 0;
 }
 
 static int run_assign(struct invocation *run)
 {
     struct session *session = run->session;
-    AUTO_STRINGS struct strings ids = {0};
+    AUTO_TEXT_LIST struct text_list ids = {0};
 
     for (char **id = run->args + 1; *id; id++)
-        strings_add(&ids, *id);
+        text_list_add(&ids, "%s", *id);
     return kubelet_assign(&session->kubelet, session->plugin, run->args[0], &ids, &run->err);
 }
 
@@ -131,7 +131,7 @@ static int run_cgroup(struct invocation *run)
         return run->err.code;
 
     AUTO_FREE char *cgroup = pod_cgroup(pod);
-    strings_add(&run->answer, cgroup);
+    text_list_add(&run->answer, "%s", cgroup);
     return 0;
 }
 
@@ -142,22 +142,23 @@ static int run_release(struct invocation *run)
 
 static int run_allocate(struct invocation *run)
 {
-    AUTO_STRINGS struct strings ids = {0};
+    AUTO_TEXT_LIST struct text_list ids = {0};
 
     for (char **id = run->args; *id; id++)
-        strings_add(&ids, *id);
+        text_list_add(&ids, "%s", *id);
     return plugin_allocate(run->session->plugin, &ids, run->session->timeout_ms, &run->answer,
                            &run->err);
 }
 
 /* Each call of a load is checked, so that a plugin cannot look fast by answering with nothing. */
-static int load_call(struct invocation *run, bool prefer, const struct strings *ids, unsigned size)
+static int load_call(struct invocation *run, bool prefer, const struct text_list *ids,
+                     unsigned size)
 {
     struct session *session = run->session;
-    AUTO_STRINGS struct strings got = {0};
+    AUTO_TEXT_LIST struct text_list got = {0};
 
     if (!prefer) {
-        const struct strings first = {ids->items, size};
+        const struct text_list first = {ids->items, size};
         return plugin_allocate(session->plugin, &first, session->timeout_ms, &got, &run->err);
     }
     if (plugin_prefer(session->plugin, ids, size, session->timeout_ms, &got, &run->err) < 0)
@@ -175,7 +176,7 @@ static int compare_times(const void *left, const void *right)
 
 static int run_load(struct invocation *run)
 {
-    AUTO_STRINGS struct strings ids = {0};
+    AUTO_TEXT_LIST struct text_list ids = {0};
     bool prefer = text_equal(run->args[0], "prefer");
     unsigned size = 0, calls = 0;
 
@@ -293,5 +294,5 @@ void commands_run(struct session *session, char *line)
     }
     putchar('\n');
     fflush(stdout);
-    strings_clear(&run.answer);
+    text_list_clear(&run.answer);
 }

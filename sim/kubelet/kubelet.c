@@ -165,7 +165,7 @@ struct pod *kubelet_pod(struct kubelet *kubelet, const char *name, struct error 
 }
 
 int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const char *name,
-                   const struct strings *ids, struct error *err)
+                   const struct text_list *ids, struct error *err)
 {
     struct pod *pod = find_pod(kubelet, "");
 
@@ -177,7 +177,7 @@ int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const c
     TEXT_COPY(pod->name, name);
     pod->plugin = plugin;
     for (size_t i = 0; i < ids->count; i++)
-        strings_add(&pod->ids, ids->items[i]);
+        text_list_add(&pod->ids, "%s", ids->items[i]);
     if (pod_start(pod, kubelet->log_root, err) < 0) {
         pod_end(pod, kubelet->log_root);
         return err->code;
@@ -188,39 +188,39 @@ int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const c
 static bool is_held(const struct kubelet *kubelet, const struct plugin *plugin, const char *id)
 {
     for (size_t i = 0; i < KUBELET_MAX_PODS; i++) {
-        if (kubelet->pods[i].plugin == plugin && strings_contain(&kubelet->pods[i].ids, id))
+        if (kubelet->pods[i].plugin == plugin && text_list_has(&kubelet->pods[i].ids, id))
             return true;
     }
     return false;
 }
 
 void kubelet_list_free(const struct kubelet *kubelet, const struct plugin *plugin,
-                       struct strings *ids)
+                       struct text_list *ids)
 {
     for (size_t i = 0; i < plugin->device_count; i++) {
         const struct device *device = &plugin->devices[i];
         if (device->healthy && !is_held(kubelet, plugin, device->id))
-            strings_add(ids, device->id);
+            text_list_add(ids, "%s", device->id);
     }
 }
 
-static void top_up(struct strings *chosen, unsigned size, const struct strings *candidates,
-                   const struct strings *available)
+static void top_up(struct text_list *chosen, unsigned size, const struct text_list *candidates,
+                   const struct text_list *available)
 {
     for (size_t i = 0; i < candidates->count && chosen->count < size; i++) {
         const char *id = candidates->items[i];
-        if (strings_contain(available, id) && !strings_contain(chosen, id))
-            strings_add(chosen, id);
+        if (text_list_has(available, id) && !text_list_has(chosen, id))
+            text_list_add(chosen, "%s", id);
     }
 }
 
 const struct pod *kubelet_admit(struct kubelet *kubelet, struct plugin *plugin, const char *name,
-                                unsigned size, int64_t timeout_ms, struct strings *variables,
+                                unsigned size, int64_t timeout_ms, struct text_list *variables,
                                 struct error *err)
 {
-    AUTO_STRINGS struct strings available = {0};
-    AUTO_STRINGS struct strings preferred = {0};
-    AUTO_STRINGS struct strings chosen = {0};
+    AUTO_TEXT_LIST struct text_list available = {0};
+    AUTO_TEXT_LIST struct text_list preferred = {0};
+    AUTO_TEXT_LIST struct text_list chosen = {0};
 
     kubelet_list_free(kubelet, plugin, &available);
     if (available.count < size) {

@@ -26,16 +26,16 @@ struct plugin *kubelet_plugin(struct kubelet *kubelet, const char *resource);
 
 /* Adds the devices that are healthy and that no pod holds. */
 void kubelet_list_free(const struct kubelet *kubelet, const struct plugin *plugin,
-                       struct strings *ids);
+                       struct text_list *ids);
 
 /* Chooses and allocates devices for a pod of one container. Returns NULL if it fails. */
 const struct pod *kubelet_admit(struct kubelet *kubelet, struct plugin *plugin, const char *name,
-                                unsigned size, int64_t timeout_ms, struct strings *variables,
+                                unsigned size, int64_t timeout_ms, struct text_list *variables,
                                 struct error *err);
 
 /* Starts a pod that holds these devices, without a word to the plugin. */
 int kubelet_assign(struct kubelet *kubelet, const struct plugin *plugin, const char *name,
-                   const struct strings *ids, struct error *err);
+                   const struct text_list *ids, struct error *err);
 
 /* NULL, with `err` set, if there is none. */
 struct pod *kubelet_pod(struct kubelet *kubelet, const char *name, struct error *err);

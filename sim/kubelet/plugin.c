@@ -12,7 +12,7 @@ enum { DIAL_BACK_TIMEOUT_MS = 10000 };
 static const V1beta1__Empty empty = V1BETA1__EMPTY__INIT;
 
 struct unary_call {
-    struct strings *out;
+    struct text_list *out;
     bool answered; /* The response had an entry for our container. */
     enum grpc_status status;
     char text[400];
@@ -145,7 +145,7 @@ void plugin_connect(struct plugin *plugin, const char *path, struct grpc_call *r
     grpc_client_call(plugin->client, &request);
 }
 
-static int call_and_wait(struct plugin *plugin, struct grpc_request *request, struct strings *out,
+static int call_and_wait(struct plugin *plugin, struct grpc_request *request, struct text_list *out,
                          struct error *err)
 {
     const char *method = text_after(request->path, SERVICE);
@@ -177,11 +177,11 @@ static void on_preference(const void *message, void *context)
     if (!call->answered)
         return;
     for (size_t i = 0; i < response->container_responses[0]->n_device_ids; i++)
-        strings_add(call->out, response->container_responses[0]->device_ids[i]);
+        text_list_add(call->out, "%s", response->container_responses[0]->device_ids[i]);
 }
 
-int plugin_prefer(struct plugin *plugin, const struct strings *available, unsigned size,
-                  int64_t timeout_ms, struct strings *ids, struct error *err)
+int plugin_prefer(struct plugin *plugin, const struct text_list *available, unsigned size,
+                  int64_t timeout_ms, struct text_list *ids, struct error *err)
 {
     V1beta1__ContainerPreferredAllocationRequest container =
         V1BETA1__CONTAINER_PREFERRED_ALLOCATION_REQUEST__INIT;
@@ -216,12 +216,12 @@ static void on_allocation(const void *message, void *context)
     for (size_t i = 0; i < container->n_envs; i++) {
         AUTO_FREE char *variable =
             xasprintf("%s=%s", container->envs[i]->key, container->envs[i]->value);
-        strings_add(call->out, variable);
+        text_list_add(call->out, "%s", variable);
     }
 }
 
-int plugin_allocate(struct plugin *plugin, const struct strings *ids, int64_t timeout_ms,
-                    struct strings *variables, struct error *err)
+int plugin_allocate(struct plugin *plugin, const struct text_list *ids, int64_t timeout_ms,
+                    struct text_list *variables, struct error *err)
 {
     V1beta1__ContainerAllocateRequest container = V1BETA1__CONTAINER_ALLOCATE_REQUEST__INIT;
     container.device_ids = ids->items;

@@ -1,9 +1,9 @@
 /* The kubelet's connection to one device plugin: its device list, and calls to it. */
 #pragma once
 
+#include "base/text_list.h"
 #include "deviceplugin.pb-c.h"
 #include "grpc/grpc.h"
-#include "string_list.h"
 
 struct device {
     char *id;
@@ -33,7 +33,7 @@ const struct device *plugin_find_device(const struct plugin *plugin, const char 
 
 /* These two run the event loop until the answer comes, so plugin->devices may change under them.
  * Each adds to its output: the preferred IDs, or the container's variables as NAME=VALUE. */
-int plugin_prefer(struct plugin *plugin, const struct strings *available, unsigned size,
-                  int64_t timeout_ms, struct strings *ids, struct error *err);
-int plugin_allocate(struct plugin *plugin, const struct strings *ids, int64_t timeout_ms,
-                    struct strings *variables, struct error *err);
+int plugin_prefer(struct plugin *plugin, const struct text_list *available, unsigned size,
+                  int64_t timeout_ms, struct text_list *ids, struct error *err);
+int plugin_allocate(struct plugin *plugin, const struct text_list *ids, int64_t timeout_ms,
+                    struct text_list *variables, struct error *err);

@@ -54,7 +54,7 @@ void pod_end(struct pod *pod, const char *log_root)
         unlink(link);
         rmdir(dir);
     }
-    strings_clear(&pod->ids);
+    text_list_clear(&pod->ids);
     *pod = (struct pod){0};
 }
 

@@ -11,7 +11,7 @@ struct pod {
     char uid[37];
     char container_id[65];
     const struct plugin *plugin;
-    struct strings ids;
+    struct text_list ids;
 };
 
 /* As Kubernetes has it, which also makes it safe as part of a file name. */

@@ -93,7 +93,7 @@ void terminal_print_json(const json_t *value, size_t flags)
 void table_add(struct table *table, enum style style, enum alignment alignment, const char *format,
                ...)
 {
-    table->cells = xreallocarray(table->cells, table->count + 1, sizeof(*table->cells));
+    table->cells = xgrow(table->cells, table->count, sizeof(*table->cells));
     struct cell *cell = &table->cells[table->count++];
     cell->style = style;
     cell->alignment = alignment;

@@ -2,15 +2,14 @@
 
 struct naming_rule *rules_add_naming(struct rules *rules)
 {
-    rules->naming = xreallocarray(rules->naming, rules->naming_count + 1, sizeof(*rules->naming));
+    rules->naming = xgrow(rules->naming, rules->naming_count, sizeof(*rules->naming));
     rules->naming[rules->naming_count] = (struct naming_rule){0};
     return &rules->naming[rules->naming_count++];
 }
 
 struct sharing_rule *rules_add_sharing(struct rules *rules)
 {
-    rules->sharing =
-        xreallocarray(rules->sharing, rules->sharing_count + 1, sizeof(*rules->sharing));
+    rules->sharing = xgrow(rules->sharing, rules->sharing_count, sizeof(*rules->sharing));
     rules->sharing[rules->sharing_count] = (struct sharing_rule){0};
     return &rules->sharing[rules->sharing_count++];
 }

@@ -18,6 +18,19 @@ static const char *container_of(const struct tenant *tenant, unsigned gpu,
     return tenant->names.container;
 }
 
+static struct usage row_of_tenant(const struct tenant *tenant, const char *container)
+{
+    struct usage row = {tenant->names.namespace, tenant->names.pod, container,
+                        .gpu_instance = UNKNOWN_NUMBER};
+    if (tenant->process.used_bytes == UNKNOWN_BYTES)
+        row.may_use_more = true;
+    else
+        row.used_bytes = tenant->process.used_bytes;
+    if (tenant->process.utilization_percent != UNKNOWN_NUMBER)
+        row.utilization_percent = tenant->process.utilization_percent;
+    return row;
+}
+
 static void merge_row(struct usage *into, const struct usage *row)
 {
     if (row->devices)
@@ -50,19 +63,9 @@ void usage_sum(struct gpu_tenants *of_gpu, unsigned gpu, const struct roster *ro
     }
     for (size_t i = 0; i < of_gpu->count; i++) {
         const struct tenant *tenant = &of_gpu->tenants[i];
-        const struct gpu_process *process = &tenant->process;
         /* A zombie's name may be a new pod's by now. */
         if (*tenant->names.pod && tenant->standing != STANDING_ZOMBIE)
-            add_row(
-                of_gpu,
-                (struct usage){tenant->names.namespace, tenant->names.pod,
-                               container_of(tenant, gpu, roster), .gpu_instance = UNKNOWN_NUMBER,
-                               .may_use_more = process->used_bytes == UNKNOWN_BYTES,
-                               .used_bytes =
-                                   process->used_bytes == UNKNOWN_BYTES ? 0 : process->used_bytes,
-                               .utilization_percent = process->utilization_percent == UNKNOWN_NUMBER
-                                                          ? 0
-                                                          : process->utilization_percent});
+            add_row(of_gpu, row_of_tenant(tenant, container_of(tenant, gpu, roster)));
     }
 
     size_t kept = 0;

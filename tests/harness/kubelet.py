@@ -2,10 +2,10 @@
 import contextlib
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from .grpc_server import serve_grpc
 from .wait import PATIENCE_S, wait_until
 from .wire import v1beta1
 
@@ -111,18 +111,10 @@ class Kubelet(contextlib.AbstractContextManager):
         self.wipe_sockets()
         register = grpc.unary_unary_rpc_method_handler(
             self._register, request_deserializer=v1beta1.RegisterRequest.FromString)
-        service = grpc.method_handlers_generic_handler(
-            "v1beta1.Registration", {"Register": register})
-        self._workers = ThreadPoolExecutor(4)
-        self._server = grpc.server(self._workers, [service])
-        self._server.add_insecure_port(f"unix:{self.socket}")
-        self._server.start()
+        self._server = serve_grpc(self.socket, "v1beta1.Registration", {"Register": register})
 
     def stop(self):
-        if self._server:
-            self._server.stop(grace=None).wait()
-            self._workers.shutdown()
-            self._server = None
+        self._server.close()
         for plugin in self.plugins:
             plugin.disconnect()
 

@@ -4,10 +4,10 @@ import os
 import secrets
 import shutil
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from .grpc_server import serve_grpc
 from .wait import wait_until
 from .wire import v1
 
@@ -55,19 +55,12 @@ class Pods(contextlib.AbstractContextManager):
         self.stop()
 
     def start(self):
-        service = grpc.method_handlers_generic_handler(
-            "v1.PodResourcesLister", {"List": grpc.unary_unary_rpc_method_handler(self._list)})
-        self._workers = ThreadPoolExecutor(4)
-        self._server = grpc.server(self._workers, [service])
-        self._server.add_insecure_port(f"unix:{self.socket}")
-        self._server.start()
+        handler = grpc.unary_unary_rpc_method_handler(self._list)
+        self._server = serve_grpc(self.socket, "v1.PodResourcesLister", {"List": handler})
 
     def stop(self):
-        if self._server:
-            self._server.stop(grace=None).wait()
-            self._workers.shutdown()
-            self._server = None
-            self.socket.unlink(missing_ok=True)
+        self._server.close()
+        self.socket.unlink(missing_ok=True)
 
     def add(
             self, name, ids=(), *, containers=None, namespace="default", resource="nvidia.com/gpu",
